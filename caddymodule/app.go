@@ -13,7 +13,6 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/certmagic"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/admin"
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
 	"github.com/caddy-mcpgate/mcpgate/internal/gate"
@@ -95,7 +94,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 	if a.KeyStore == inStorage {
 		a.useStorageForKeys()
 	}
-	return ctx.GetMetricsRegistry().Register(figures)
+	return ctx.GetMetricsRegistry().Register(allMetrics)
 }
 
 // declare returns the gate of a config's name, which the first to use the name defines.
@@ -120,12 +119,12 @@ func (a *App) declare(c *Config) (*namedGate, error) {
 	}
 	kept := a.useGateName(c.Name)
 	callers.Tiers, callers.Store, callers.Throttle = config.Policy.TierNames(), a.keys, a.limiter
-	callers.Memory, callers.Logger, callers.Observe = kept.callers, a.logger, figures.Gate(c.Name).ObserveVerify
+	callers.Memory, callers.Logger, callers.Observe = kept.callers, a.logger, allMetrics.Gate(c.Name).ObserveVerify
 	if config.Verifier, err = auth.New(callers); err != nil {
 		return nil, err
 	}
 	config.Limiter, config.State, config.Bodies = a.limiter, kept.state, &bodies
-	figures.Gate(c.Name).NameTools(config.Policy.NamedTools())
+	allMetrics.Gate(c.Name).NameTools(config.Policy.NamedTools())
 	named := &namedGate{written: c, config: config, lines: callers.Lines}
 	a.gates = append(a.gates, named)
 	return named, nil
@@ -150,7 +149,7 @@ func (a *App) Start() error {
 func (a *App) takeOver() {
 	for _, g := range a.gates {
 		g.config.State.Use(g.config.Verifier)
-		figures.Gate(g.config.Name).WatchDependencies(func() map[string]bool {
+		allMetrics.Gate(g.config.Name).WatchDependencies(func() map[string]bool {
 			failing := make(map[string]bool)
 			if a.redis != nil {
 				failing["redis"] = !a.redis.Healthy()
@@ -176,17 +175,6 @@ func (a *App) Cleanup() error {
 		g.config.Verifier.Close()
 	}
 	return a.releaseShared()
-}
-
-func (a *App) backend() admin.Backend {
-	backend := admin.Backend{Keys: a.keys, KeyStore: a.KeyStore, Limiter: a.limiter, Redis: a.redis, Metrics: figures}
-	for _, g := range a.gates {
-		backend.Gates = append(backend.Gates, admin.Gate{
-			Name: g.config.Name, Policy: g.config.Policy, Lines: g.lines, AccountService: g.config.Verifier.AccountService,
-		})
-	}
-	slices.SortFunc(backend.Gates, func(a, b admin.Gate) int { return cmp.Compare(a.Name, b.Name) })
-	return backend
 }
 
 var (

@@ -1,7 +1,6 @@
 package caddymodule
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 
@@ -94,68 +93,6 @@ func (c *Config) readScopeRule(args []string) error {
 	}
 	c.RequireScopes = append(c.RequireScopes, ScopeRule{args[0], args[1:]})
 	return checkSelectors(args[1:])
-}
-
-func (c *Config) readKey(args []string) error {
-	suspended := len(args) == 4 && args[3] == "suspended"
-	if len(args) != 3 && !suspended {
-		return errUsage
-	}
-	c.Keys = append(c.Keys, Key{Hash: args[0], Account: args[1], Tier: args[2], Suspended: suspended})
-	if args[0] != "" && args[0][0] == '{' {
-		return nil // a placeholder, checked when it is replaced
-	}
-	_, err := parseKeyHash(args[0])
-	return err
-}
-
-func (c *Config) readIntrospect(d *caddyfile.Dispenser, args []string) error {
-	if len(args) != 1 {
-		return errUsage
-	}
-	i := &Introspect{URL: args[0]}
-	c.Introspect = i
-	return readBlock(d, options{
-		"client_id":     text(&i.ClientID, "<id>"),
-		"client_secret": text(&i.ClientSecret, "<secret>"),
-		"audience":      text(&i.Audience, "<aud>"),
-		"tier":          text(&i.Tier, "<name>"),
-		"timeout":       value(&i.Timeout, "<duration>", parseDuration),
-	})
-}
-
-func (c *Config) readOAuth(d *caddyfile.Dispenser, args []string) error {
-	if len(args) > 0 {
-		return errUsage
-	}
-	var o OAuth
-	err := readBlock(d, options{
-		"resource":         text(&o.Resource, "<public URL of the MCP endpoint>"),
-		"issuer":           text(&o.Issuer, "<url>"),
-		"jwks":             text(&o.JWKS, "<url>"),
-		"audience":         list(&o.Audiences, "<aud>...", nil),
-		"scopes_supported": list(&o.ScopesSupported, "<scope>...", nil),
-		"scope_claim":      text(&o.ScopeClaim, "<claim>"),
-		"tier":             text(&o.Tier, "<name>"),
-		"tier_claim":       {"<claim> { … }", false, func(args []string) error { return o.readTierClaim(d, args) }},
-	})
-	c.OAuth = append(c.OAuth, o)
-	return err
-}
-
-func (o *OAuth) readTierClaim(d *caddyfile.Dispenser, args []string) error {
-	if len(args) != 1 {
-		return errUsage
-	}
-	o.TierClaim = args[0]
-	for nesting := d.Nesting(); d.NextBlock(nesting); {
-		match := TierMatch{Value: d.Val()}
-		if !d.AllArgs(&match.Tier) {
-			return errors.New("write each line of its block as: <value> <tier>, with a value that has spaces in quotes")
-		}
-		o.TierMap = append(o.TierMap, match)
-	}
-	return nil
 }
 
 func (c *Config) readCache(args []string) error {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/admin"
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 func usageCommand() *cobra.Command {
@@ -109,11 +109,11 @@ func windowState(caller admin.Caller, window admin.Window) string {
 	return "ok"
 }
 
-var causes = map[message.Reason]string{
-	message.RateLimited:     "its own limit",
-	message.PoolExhausted:   "the pool that its tier shares",
-	message.TooManyInFlight: "its requests, streams or large bodies in flight",
-	message.TooManyFailures: "wrong keys from this address, which hold up any key not used for an hour",
+var causes = map[refusal.Reason]string{
+	refusal.RateLimited:     "its own limit",
+	refusal.PoolExhausted:   "the pool that its tier shares",
+	refusal.TooManyInFlight: "its requests, streams or large bodies in flight",
+	refusal.TooManyFailures: "wrong keys from this address, which hold up any key not used for an hour",
 }
 
 func refusalsTable(refusals []admin.Refusal) string {

@@ -5,9 +5,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"regexp"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -15,35 +12,53 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 )
 
-// expander replaces {env.*} and {file.*}, and keeps the first failure.
-type expander struct{ err error }
-
-// placeholderLike is a whole value such as ${NAME}, $NAME or {ENV.NAME}. Taken
-// as it stands, it would make a secret that anyone could guess.
-var placeholderLike = regexp.MustCompile(`^(\$?\{.*\}|\$[A-Z][A-Z0-9_]*)$`)
-
-func (e *expander) expand(option, text string) string {
-	value, err := caddy.NewReplacer().ReplaceOrErr(text, true, false)
-	if err == nil && value == text && placeholderLike.MatchString(text) {
-		err = errors.New("it looks like a placeholder, but is none: write {env.NAME} or {file.PATH}")
-	}
-	// Editors add these to the file that holds a secret.
-	value = strings.TrimSpace(strings.TrimPrefix(value, "\uFEFF"))
-	if err == nil && value == "" && text != "" {
-		err = errors.New("it is blank")
-	}
-	if err != nil && e.err == nil {
-		e.err = fmt.Errorf("%s: %w", option, err)
-	}
-	return value
+// Key admits an existing key.
+type Key struct {
+	// The key's SHA-256 in hexadecimal, as `caddy mcp-gate keys hash` prints it.
+	Hash      string `json:"hash"`
+	Account   string `json:"account"`
+	Tier      string `json:"tier"`
+	Suspended bool   `json:"suspended,omitempty"`
 }
 
-func (e *expander) expandAll(option string, texts []string) []string {
-	values := slices.Clone(texts)
-	for i := range values {
-		values[i] = e.expand(option, values[i])
-	}
-	return values
+// Introspect is an account service that speaks RFC 7662.
+type Introspect struct {
+	URL          string `json:"url"`
+	ClientID     string `json:"client_id,omitempty"`
+	ClientSecret string `json:"client_secret,omitempty"`
+	// Must be in an answer's aud, if set.
+	Audience string `json:"audience,omitempty"`
+	// The tier where an answer names none. Default: free.
+	Tier string `json:"tier,omitempty"`
+	// Default: 3s.
+	Timeout caddy.Duration `json:"timeout,omitempty"`
+}
+
+// OAuth is an authorization server whose JWTs the gate checks itself.
+type OAuth struct {
+	// The public URL of the MCP endpoint.
+	Resource string `json:"resource"`
+	Issuer   string `json:"issuer"`
+	// The URL of the key set. Default: from the issuer's metadata.
+	JWKS string `json:"jwks,omitempty"`
+	// A token must be for one of these. Default: the resource.
+	Audiences []string `json:"audiences,omitempty"`
+	// The scopes that clients are told to ask for.
+	ScopesSupported []string `json:"scopes_supported,omitempty"`
+	// Default: scope, or else scp.
+	ScopeClaim string `json:"scope_claim,omitempty"`
+	// The tier where nothing in tier_map matches. Without it, such a token is refused.
+	Tier string `json:"tier,omitempty"`
+	// The claim whose value is looked up in tier_map.
+	TierClaim string `json:"tier_claim,omitempty"`
+	// The first match wins.
+	TierMap []TierMatch `json:"tier_map,omitempty"`
+}
+
+// TierMatch gives a tier to tokens whose tier claim has a value.
+type TierMatch struct {
+	Value string `json:"value"`
+	Tier  string `json:"tier"`
 }
 
 // callers returns the part of an auth.Config that the operator writes.

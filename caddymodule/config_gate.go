@@ -15,8 +15,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/gate"
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 const (
@@ -86,23 +86,26 @@ func isDate(text string) bool {
 	return err == nil
 }
 
-func (e *Errors) style() (message.Style, error) {
-	style := message.Style{NullID: e.NullID, ToolResults: e.ToolResults, Codes: make(map[message.Reason]int)}
+func (e *Errors) style() (refusal.Style, error) {
+	style := refusal.Style{NullID: e.NullID, Codes: make(map[refusal.Reason]int)}
+	if e.ToolResults {
+		style.ToolResults = refusal.LimitReasons
+	}
 	for reason, code := range e.Codes {
 		if err := checkReason(reason); err != nil {
 			return style, fmt.Errorf("errors: %w", err)
 		}
-		style.Codes[message.Reason(reason)] = code
+		style.Codes[refusal.Reason(reason)] = code
 	}
 	return style, nil
 }
 
 func checkReason(text string) error {
-	if _, known := message.Answers[message.Reason(text)]; known {
+	if _, known := refusal.Answers[refusal.Reason(text)]; known {
 		return nil
 	}
 	var reasons []string
-	for _, reason := range slices.Sorted(maps.Keys(message.Answers)) {
+	for _, reason := range slices.Sorted(maps.Keys(refusal.Answers)) {
 		reasons = append(reasons, string(reason))
 	}
 	return unknownWord("reason", text, reasons)

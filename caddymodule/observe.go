@@ -10,10 +10,11 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/address"
 	"github.com/caddy-mcpgate/mcpgate/internal/gate"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
-	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 var placeholders = map[string]func(gate.Record) string{
@@ -38,7 +39,7 @@ func placeholder(x *gate.Exchange, name string) (any, bool) {
 // and remembers it for `usage` if a limit refused it.
 func (h *Handler) observe(r *http.Request, x *gate.Exchange) {
 	record := x.Record()
-	if record.Outcome != gate.Admitted && message.Answers[message.Reason(record.Outcome)].Status == http.StatusTooManyRequests {
+	if record.Outcome != gate.Admitted && refusal.Answers[refusal.Reason(record.Outcome)].Status == http.StatusTooManyRequests {
 		h.noteRefusal(record)
 	}
 	if h.audit != nil {
@@ -50,11 +51,11 @@ func (h *Handler) observe(r *http.Request, x *gate.Exchange) {
 }
 
 func (h *Handler) noteRefusal(record gate.Record) {
-	refusal := metrics.Refusal{Gate: h.Name, Account: record.Account, KeyID: record.KeyID, Tier: record.Tier, Reason: message.Reason(record.Outcome)}
+	refused := metrics.Refusal{Gate: h.Name, Account: record.Account, KeyID: record.KeyID, Tier: record.Tier, Reason: refusal.Reason(record.Outcome)}
 	if record.Account == "" {
-		refusal.Address = policy.CountedAddress(record.Address)
+		refused.Address = address.Counted(record.Address)
 	}
-	figures.Refusals.Note(refusal, time.Now())
+	allMetrics.Refusals.Note(refused, time.Now())
 }
 
 // writeAuditLine leaves out resource URIs, which are as telling as arguments.
@@ -94,7 +95,7 @@ func spanAttributes(gateName string, record gate.Record) (attributes []attribute
 	if record.Method == message.CallTool {
 		add("gen_ai.operation.name", "execute_tool")
 	}
-	if _, refused := message.Answers[message.Reason(record.Outcome)]; refused {
+	if _, refused := refusal.Answers[refusal.Reason(record.Outcome)]; refused {
 		add("error.type", record.Outcome)
 	}
 	add("mcp_gate.name", gateName)

@@ -1,26 +1,23 @@
 package caddymodule
 
 import (
-	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 	"github.com/caddy-mcpgate/mcpgate/internal/gate"
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
-	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 )
 
 // What outlives a reload. A new config is provisioned before the old one is
 // cleaned up, so whatever both hold is never closed.
 var (
-	shared  = caddy.NewUsagePool()
-	figures = metrics.New()
-	bodies  gate.Bodies
+	shared     = caddy.NewUsagePool()
+	allMetrics = metrics.New()
+	bodies     gate.Bodies
 )
 
 type sharedKey struct{ kind, identity string }
@@ -54,24 +51,6 @@ func (a *App) releaseShared() (err error) {
 	return err
 }
 
-// restoreTimeout keeps a storage that hangs from stopping Caddy's start.
-const restoreTimeout = 10 * time.Second
-
-func (a *App) useMemory(ctx context.Context) {
-	memory := share(a, sharedKey{kind: "counters"}, func() (*limit.Memory, func()) {
-		memory := limit.NewMemory(limit.MemoryOptions{Logger: running.logger()})
-		return memory, memory.Close
-	})
-	a.limiter = memory
-	a.snapshots = share(a, sharedKey{kind: "snapshots"}, func() (*limit.Snapshots, func()) {
-		ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
-		defer cancel()
-		snapshots := limit.NewSnapshots(memory, &running, running.logger())
-		snapshots.Restore(ctx)
-		return snapshots, snapshots.Close
-	})
-}
-
 func (a *App) useStorageForKeys() {
 	a.keys = share(a, sharedKey{kind: "keys"}, func() (*keys.Store, func()) {
 		store := keys.OnStorage(&running, keys.Options{Logger: running.logger()})
@@ -87,10 +66,10 @@ type gateMemory struct {
 
 func (a *App) useGateName(name string) gateMemory {
 	return share(a, sharedKey{"gate", name}, func() (gateMemory, func()) {
-		state := gate.NewState(figures.Gate(name))
+		state := gate.NewState(allMetrics.Gate(name))
 		return gateMemory{state, auth.NewMemory()}, func() {
 			state.Close()
-			figures.Forget(name)
+			allMetrics.Forget(name)
 		}
 	})
 }

@@ -17,8 +17,9 @@ var layers = [][]string{
 	{"internal/admin", "internal/doctor"},
 	{"internal/gate"},
 	{"internal/auth", "internal/metrics", "internal/policy"},
-	{"internal/keys", "internal/limit"},
+	{"internal/keys", "internal/limit", "internal/admission"},
 	{"internal/fleet", "internal/message"},
+	{"internal/address", "internal/refusal", "internal/sse"},
 }
 
 func goList(t *testing.T, args ...string) []string {

@@ -15,7 +15,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // Prefix is the console's path, and starts the path of every route.
@@ -247,7 +247,7 @@ type Refusal struct {
 	Key     string         `json:"key,omitempty"`
 	IP      string         `json:"ip,omitempty"`
 	Tier    string         `json:"tier,omitempty"`
-	Reason  message.Reason `json:"reason"`
+	Reason  refusal.Reason `json:"reason"`
 	Count   int64          `json:"count"`
 	First   time.Time      `json:"first"`
 	Last    time.Time      `json:"last"`

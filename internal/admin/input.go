@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/address"
 )
 
 const (
@@ -72,14 +72,14 @@ func parseEnd(name, text string) (time.Time, error) {
 func parseAddress(text string) (netip.Addr, error) {
 	text = strings.TrimSpace(text)
 	if addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]")); err == nil {
-		return policy.CountedAddress(addr.WithZone("")), nil
+		return address.Counted(addr.WithZone("")), nil
 	}
 	if withPort, err := netip.ParseAddrPort(text); err == nil {
-		return policy.CountedAddress(withPort.Addr().WithZone("")), nil
+		return address.Counted(withPort.Addr().WithZone("")), nil
 	}
 	if prefix, err := netip.ParsePrefix(text); err == nil {
 		if prefix.IsSingleIP() || prefix.Bits() >= 64 && !prefix.Addr().Is4In6() {
-			return policy.CountedAddress(prefix.Addr()), nil
+			return address.Counted(prefix.Addr()), nil
 		}
 		return netip.Addr{}, Invalid("%q is a range of several callers: give one IPv4 address or one IPv6 /64", text)
 	}

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // maxThrottledShown keeps strangers' addresses from burying a named caller's own refusals.
@@ -49,7 +49,7 @@ func (b Backend) refusalsOf(t target) (own, throttled []metrics.Run) {
 		case !slices.ContainsFunc(t.gates, func(gate Gate) bool { return gate.Name == run.Gate }):
 		case t.covers(run.Refusal):
 			own = append(own, run)
-		case run.Reason == message.TooManyFailures && !t.filter.Addr.IsValid():
+		case run.Reason == refusal.TooManyFailures && !t.filter.Addr.IsValid():
 			throttled = append(throttled, run)
 		}
 	}

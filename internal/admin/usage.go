@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 const (
@@ -53,7 +53,7 @@ func (l *ledger) window(s limit.Subject, w *limit.Window) Window {
 	shown := Window{Name: w.Name, Seconds: w.Span.Seconds(), PerAccount: w.PerAccount, DryRun: w.DryRun, Limit: w.Units}
 	for _, counter := range l.counters[holder(s, w)] {
 		if counter.Window == w.Name && counter.PerAccount == w.PerAccount {
-			shown.Spent, shown.ResetSeconds = counter.Spent, message.Seconds(counter.Reset)
+			shown.Spent, shown.ResetSeconds = counter.Spent, refusal.Seconds(counter.Reset)
 		}
 	}
 	shown.Remaining = max(shown.Limit-shown.Spent, 0)
@@ -167,7 +167,7 @@ func (b Backend) usageOf(ctx context.Context, t target) ([]Caller, error) {
 		if wait := b.Limiter.Throttled(ctx, caller.Gate, t.filter.Addr); wait > 0 {
 			callers[i].Windows = append(callers[i].Windows, Window{
 				Name: guessesWindow, Seconds: limit.GuessWindow.Seconds(),
-				Limit: limit.GuessLimit, Spent: limit.GuessLimit, ResetSeconds: message.Seconds(wait),
+				Limit: limit.GuessLimit, Spent: limit.GuessLimit, ResetSeconds: refusal.Seconds(wait),
 			})
 		}
 	}

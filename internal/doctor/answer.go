@@ -8,7 +8,8 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
+	"github.com/caddy-mcpgate/mcpgate/internal/sse"
 )
 
 const (
@@ -41,14 +42,14 @@ type reply struct {
 }
 
 type errorData struct {
-	Reason    message.Reason `json:"reason"`
+	Reason    refusal.Reason `json:"reason"`
 	Supported []string       `json:"supported"`
 }
 
 func readAnswer(r request, response *http.Response) answer {
 	a := answer{method: r.Method, status: response.StatusCode, header: response.Header}
 	if mediaType(a.header) == "text/event-stream" {
-		a.err = readEvents(response, func(event message.Event) bool { return a.take(event.Data(), r.ID) })
+		a.err = readEvents(response, func(event sse.Event) bool { return a.take(event.Data(), r.ID) })
 	} else if a.body, a.err = readBody(response); a.err == nil {
 		a.take(a.body, r.ID)
 	}
@@ -105,7 +106,7 @@ func readBody(response *http.Response) ([]byte, error) { return io.ReadAll(bound
 var errFound = errors.New("found the event")
 
 // readEvents reads a stream until it ends or wanted accepts an event: a server may keep it open after its answer.
-func readEvents(response *http.Response, wanted func(message.Event) bool) error {
+func readEvents(response *http.Response, wanted func(sse.Event) bool) error {
 	_, err := io.Copy(&eventWriter{wanted: wanted}, bounded(response))
 	if errors.Is(err, errFound) {
 		return nil
@@ -114,12 +115,12 @@ func readEvents(response *http.Response, wanted func(message.Event) bool) error 
 }
 
 type eventWriter struct {
-	events message.EventSplitter
-	wanted func(message.Event) bool
+	events sse.Splitter
+	wanted func(sse.Event) bool
 }
 
 func (w *eventWriter) Write(chunk []byte) (int, error) {
-	return len(chunk), w.events.Feed(chunk, func(event message.Event) error {
+	return len(chunk), w.events.Feed(chunk, func(event sse.Event) error {
 		if w.wanted(event) {
 			return errFound
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 func finding(code, problem, mend string) Finding {
@@ -80,7 +81,7 @@ func (e *examination) diagnose(a answer) Finding {
 	case a.status == http.StatusTooManyRequests:
 		return finding("rate_limited", "This caller is rate limited. "+seen,
 			e.waitFor(a)+", or check with another key. 'caddy mcp-gate usage' shows what was spent.")
-	case a.data().Reason == message.Unavailable:
+	case a.data().Reason == refusal.Unavailable:
 		return finding("gate_unavailable", "The gate cannot reach something that it depends on. "+seen,
 			"Look in Caddy's log for Redis, the key store, the account service or the issuer.")
 	case a.status > http.StatusNotImplemented:

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/sse"
 )
 
 // handshake is one era's attempt to connect, and what it learnt.
@@ -99,7 +100,7 @@ func (e *examination) speaksHTTPWithSSE(ctx context.Context) (speaks bool) {
 		return false
 	}
 	defer response.Body.Close()
-	return mediaType(response.Header) == "text/event-stream" && readEvents(response, func(event message.Event) bool {
+	return mediaType(response.Header) == "text/event-stream" && readEvents(response, func(event sse.Event) bool {
 		speaks = endpointEvent.Match(event)
 		return len(event.Data()) > 0
 	}) == nil && speaks

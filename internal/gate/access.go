@@ -5,26 +5,27 @@ import (
 	"strings"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
-func (x *Exchange) checkAccess() *message.Refusal {
+func (x *Exchange) checkAccess() *refusal.Refusal {
 	p := x.gate.Policy
-	refusal := x.accessRefusal()
+	refused := x.accessRefusal()
 	switch {
-	case refusal != nil && p.DryRun:
-		x.dryRun(refusal.Reason, "access")
+	case refused != nil && p.DryRun:
+		x.dryRun(refused.Reason, "access")
 		return nil
-	case refusal == nil && x.tier.WouldDeny(&x.asks):
-		reason := message.Forbidden
+	case refused == nil && x.tier.WouldDeny(&x.asks):
+		reason := refusal.Forbidden
 		if x.keyless() && p.CredentialHelps(&x.asks) {
-			reason = message.AuthRequired
+			reason = refusal.AuthRequired
 		}
 		x.dryRun(reason, "deny "+x.tier.DryDeny.String())
 	}
-	return refusal
+	return refused
 }
 
-func (x *Exchange) accessRefusal() *message.Refusal {
+func (x *Exchange) accessRefusal() *refusal.Refusal {
 	p := x.gate.Policy
 	permitted, needed := x.tier.Permits(&x.asks), p.NeededScopes(&x.asks)
 	switch {
@@ -33,12 +34,12 @@ func (x *Exchange) accessRefusal() *message.Refusal {
 	case x.keyless() && (permitted || p.CredentialHelps(&x.asks)):
 		return x.authRequired(x.wanted(), needed) // a 401 is what starts a client's sign-in
 	case !permitted || x.passthrough:
-		return message.Refuse(message.Forbidden, "%s is not available in your tier, %s. Retrying will not help.", x.wanted(), x.tier.Name)
+		return refusal.New(refusal.Forbidden, "%s is not available in your tier, %s. Retrying will not help.", x.wanted(), x.tier.Name)
 	}
-	refusal := message.Refuse(message.InsufficientScope, "%s needs a credential with the scope %s. Sign in again to grant it, or use a key that has it.",
+	refused := refusal.New(refusal.InsufficientScope, "%s needs a credential with the scope %s. Sign in again to grant it, or use a key that has it.",
 		x.wanted(), strings.Join(needed, " and "))
-	refusal.Scopes = needed
-	return refusal
+	refused.Scopes = needed
+	return refused
 }
 
 func (x *Exchange) hasScopes(needed []string) bool {

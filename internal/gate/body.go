@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 
 // readBody reads and scans the body. The scan's refusal waits until the caller
 // is known, but the id that it finds is needed by every refusal from here on.
-func (x *Exchange) readBody() *message.Refusal {
+func (x *Exchange) readBody() *refusal.Refusal {
 	r := x.request
 	if r.Method != http.MethodPost {
 		return x.expectNoBody()
@@ -26,8 +26,8 @@ func (x *Exchange) readBody() *message.Refusal {
 	if r.ContentLength > x.gate.MaxBody {
 		return x.tooLarge()
 	}
-	if refusal := x.receive(x.gate.MaxBody, x.tooLarge); refusal != nil {
-		return refusal
+	if refused := x.receive(x.gate.MaxBody, x.tooLarge); refused != nil {
+		return refused
 	}
 	x.message.ReadEra(r.Header)
 	x.unreadable = x.message.Scan(x.body, x.gate.Policy.CappedArguments())
@@ -35,9 +35,9 @@ func (x *Exchange) readBody() *message.Refusal {
 	return x.holdStreamBody()
 }
 
-func (x *Exchange) expectNoBody() *message.Refusal {
-	hasBody := func() *message.Refusal {
-		return message.Refuse(message.InvalidRequest, "A %s request may not have a body. Send each JSON-RPC message in a POST.", x.request.Method)
+func (x *Exchange) expectNoBody() *refusal.Refusal {
+	hasBody := func() *refusal.Refusal {
+		return refusal.New(refusal.InvalidRequest, "A %s request may not have a body. Send each JSON-RPC message in a POST.", x.request.Method)
 	}
 	x.message.ReadEra(x.request.Header)
 	switch length := x.request.ContentLength; {
@@ -50,13 +50,13 @@ func (x *Exchange) expectNoBody() *message.Refusal {
 	return nil
 }
 
-func (x *Exchange) tooLarge() *message.Refusal {
-	return message.Refuse(message.TooLarge, "The body is larger than the %d bytes that this endpoint takes. Send less at a time.", x.gate.MaxBody)
+func (x *Exchange) tooLarge() *refusal.Refusal {
+	return refusal.New(refusal.TooLarge, "The body is larger than the %d bytes that this endpoint takes. Send less at a time.", x.gate.MaxBody)
 }
 
 // receive reads at most most bytes into a buffer that grows as they arrive,
 // since Content-Length costs a client nothing.
-func (x *Exchange) receive(most int64, over func() *message.Refusal) *message.Refusal {
+func (x *Exchange) receive(most int64, over func() *refusal.Refusal) *refusal.Refusal {
 	r, control := x.request, http.NewResponseController(x.response.ResponseWriter)
 	if r.ContentLength >= 0 {
 		most = min(most, r.ContentLength)
@@ -79,20 +79,20 @@ func (x *Exchange) receive(most int64, over func() *message.Refusal) *message.Re
 			return unfinishedBody(err)
 		case len(body) == cap(body):
 			room = min(2*room, most)
-			if refusal := x.holdBody(room); refusal != nil {
-				return refusal
+			if refused := x.holdBody(room); refused != nil {
+				return refused
 			}
 			body = append(make([]byte, 0, room+1), body...)
 		}
 	}
 }
 
-func unfinishedBody(err error) *message.Refusal {
+func unfinishedBody(err error) *refusal.Refusal {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return message.Refuse(message.TooSlow, "The body did not arrive in time: it must be complete within %d seconds. Send it again.", bodyTimeout/time.Second)
+		return refusal.New(refusal.TooSlow, "The body did not arrive in time: it must be complete within %d seconds. Send it again.", bodyTimeout/time.Second)
 	}
 	if bound, over := errors.AsType[*http.MaxBytesError](err); over {
-		return message.Refuse(message.TooLarge, "The body is larger than the %d bytes that this site takes. Send less at a time.", bound.Limit)
+		return refusal.New(refusal.TooLarge, "The body is larger than the %d bytes that this site takes. Send less at a time.", bound.Limit)
 	}
-	return message.Refuse(message.ParseError, "The body broke off before its end. Send it again.")
+	return refusal.New(refusal.ParseError, "The body broke off before its end. Send it again.")
 }

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
-	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/address"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 const (
@@ -31,30 +31,30 @@ func (g *Gate) bodyBounds() (perAddress, overall int64) {
 
 // holdBody raises the bytes that the request holds to size. They stay held
 // until it ends, since the proxy keeps the body for as long.
-func (x *Exchange) holdBody(size int64) *message.Refusal {
+func (x *Exchange) holdBody(size int64) *refusal.Refusal {
 	if size <= smallBody {
 		return nil
 	}
 	perAddress, overall := x.gate.bodyBounds()
-	refusal := x.gate.Bodies.all.take(x.from, size-x.bodyHeld, perAddress, overall)
-	if refusal == nil {
+	refused := x.gate.Bodies.all.take(x.from, size-x.bodyHeld, perAddress, overall)
+	if refused == nil {
 		x.bodyHeld = size
 	}
-	return refusal
+	return refused
 }
 
 // holdStreamBody keeps streams to half of each bound. They never end, so they
 // could otherwise shut out large calls for good.
-func (x *Exchange) holdStreamBody() *message.Refusal {
+func (x *Exchange) holdStreamBody() *refusal.Refusal {
 	if x.bodyHeld == 0 || !x.standsOpen() {
 		return nil
 	}
 	perAddress, overall := x.gate.bodyBounds()
-	refusal := x.gate.Bodies.ofStreams.take(x.from, x.bodyHeld, perAddress/2, overall/2)
-	if refusal == nil {
+	refused := x.gate.Bodies.ofStreams.take(x.from, x.bodyHeld, perAddress/2, overall/2)
+	if refused == nil {
 		x.streamHeld = x.bodyHeld
 	}
-	return refusal
+	return refused
 }
 
 func (x *Exchange) releaseBody() {
@@ -69,14 +69,14 @@ type budget struct {
 	byAddress map[netip.Addr]int64
 }
 
-func (b *budget) take(from netip.Addr, size, perAddress, overall int64) *message.Refusal {
-	addr := policy.CountedAddress(from)
+func (b *budget) take(from netip.Addr, size, perAddress, overall int64) *refusal.Refusal {
+	addr := address.Counted(from)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.byAddress[addr]+size > perAddress {
-		refusal := message.Refuse(message.TooManyInFlight, "Your address has too many large requests in flight: together they may hold %d bytes. Retry when one has finished.", perAddress)
-		refusal.RetryAfter, refusal.Limit = time.Second, perAddress
-		return refusal
+		refused := refusal.New(refusal.TooManyInFlight, "Your address has too many large requests in flight: together they may hold %d bytes. Retry when one has finished.", perAddress)
+		refused.RetryAfter, refused.Limit = time.Second, perAddress
+		return refused
 	}
 	if b.total+size > overall {
 		return unavailable("The gateway holds as many large requests as it can.")
@@ -93,7 +93,7 @@ func (b *budget) giveBack(from netip.Addr, size int64) {
 	if size == 0 {
 		return
 	}
-	addr := policy.CountedAddress(from)
+	addr := address.Counted(from)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.total -= size

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // pipeListener hands a server connections that synctest's clock governs.
@@ -102,10 +103,10 @@ func holdOpen(t *testing.T, g *Gate, method string, perAddress, overall int) (un
 			})
 		}
 		synctest.Wait()
-		wantRefusal(t, serveFrom(g, from, padded(method, size), answersOK), 429, message.TooManyInFlight)
+		wantRefusal(t, serveFrom(g, from, padded(method, size), answersOK), 429, refusal.TooManyInFlight)
 		from = from.Next()
 	}
-	wantRefusal(t, serveFrom(g, from, padded(method, size), answersOK), 503, message.Unavailable)
+	wantRefusal(t, serveFrom(g, from, padded(method, size), answersOK), 503, refusal.Unavailable)
 	return from, func() {
 		close(released)
 		calls.Wait()
@@ -129,7 +130,7 @@ func TestBodiesHeldAtOnceAreBounded(t *testing.T) {
 				t.Errorf("a small body with the length %d got %s", length, w.Body)
 			}
 		}
-		wantRefusal(t, serveFrom(g, unused, padded("ping", smallBody+1), answersOK), 503, message.Unavailable)
+		wantRefusal(t, serveFrom(g, unused, padded("ping", smallBody+1), answersOK), 503, refusal.Unavailable)
 	})
 }
 

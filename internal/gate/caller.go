@@ -4,15 +4,16 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/address"
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
-	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // identify finds the caller and its tier. A credential that was sent is
 // verified or refused, never taken as absent.
-func (x *Exchange) identify() *message.Refusal {
+func (x *Exchange) identify() *refusal.Refusal {
 	g := x.gate
 	x.identified = true
 	var denial *auth.Denial
@@ -48,34 +49,34 @@ func (x *Exchange) credential() (string, *auth.Denial) {
 	return token, denial
 }
 
-func (x *Exchange) denied(denial *auth.Denial) *message.Refusal {
+func (x *Exchange) denied(denial *auth.Denial) *refusal.Refusal {
 	if x.caller = denial.Caller; x.caller != nil {
 		x.tier = x.gate.Policy.Tier(x.caller.Tier)
 	}
-	refusal := &message.Refusal{Reason: message.InvalidKey, Message: denial.Message}
+	refused := &refusal.Refusal{Reason: refusal.InvalidKey, Message: denial.Message}
 	switch denial.Kind {
 	case auth.Suspended:
-		refusal.Reason = message.Suspended
+		refused.Reason = refusal.Suspended
 	case auth.Forbidden:
-		refusal.Reason = message.Forbidden
+		refused.Reason = refusal.Forbidden
 	case auth.Throttled:
-		refusal.Reason, refusal.RetryAfter = message.TooManyFailures, denial.RetryAfter
-		refusal.Message += " Retry in " + string(appendCount(nil, message.Seconds(denial.RetryAfter), "second")) + "."
-		refusal.Limit, refusal.Window = limit.GuessLimit, limit.GuessWindow
+		refused.Reason, refused.RetryAfter = refusal.TooManyFailures, denial.RetryAfter
+		refused.Message += " Retry in " + string(appendCount(nil, refusal.Seconds(denial.RetryAfter), "second")) + "."
+		refused.Limit, refused.Window = limit.GuessLimit, limit.GuessWindow
 	case auth.Unavailable:
-		refusal.Reason, refusal.RetryAfter = message.Unavailable, unavailableWait
+		refused.Reason, refused.RetryAfter = refusal.Unavailable, unavailableWait
 	}
-	return refusal
+	return refused
 }
 
-func (x *Exchange) authRequired(what string, scopes []string) *message.Refusal {
+func (x *Exchange) authRequired(what string, scopes []string) *refusal.Refusal {
 	how := "Send a key as Authorization: Bearer <key>."
 	if len(x.gate.Verifier.Resources()) > 0 {
 		how = "Sign in, or send a key as Authorization: Bearer <key>."
 	}
-	refusal := message.Refuse(message.AuthRequired, "%s needs a credential. %s%s", what, how, x.gate.signupHint())
-	refusal.Scopes = scopes
-	return refusal
+	refused := refusal.New(refusal.AuthRequired, "%s needs a credential. %s%s", what, how, x.gate.signupHint())
+	refused.Scopes = scopes
+	return refused
 }
 
 func (g *Gate) signupHint() string {
@@ -92,7 +93,7 @@ func (x *Exchange) keyless() bool { return x.caller == nil && !x.passthrough }
 func (x *Exchange) subject() limit.Subject {
 	switch c := x.caller; {
 	case c == nil:
-		return limit.Subject{Gate: x.gate.Name, Addr: policy.CountedAddress(x.from)}
+		return limit.Subject{Gate: x.gate.Name, Addr: address.Counted(x.from)}
 	case c.Issuer != "":
 		return limit.Subject{Gate: x.gate.Name, Account: c.Account, Key: c.Issuer, KeyOnly: true}
 	default:

@@ -4,12 +4,13 @@ import (
 	"strconv"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // capped is a dry run's word for an argument that would have been lowered or filled in.
-const capped message.Reason = "capped"
+const capped refusal.Reason = "capped"
 
-func (x *Exchange) applyCaps() *message.Refusal {
+func (x *Exchange) applyCaps() *refusal.Refusal {
 	m, header := &x.message, x.request.Header
 	if m.Method != message.CallTool {
 		return nil
@@ -20,13 +21,13 @@ func (x *Exchange) applyCaps() *message.Refusal {
 		if c.Tool != m.Name {
 			continue
 		}
-		value, changed, refusal := c.Apply(m)
+		value, changed, refused := c.Apply(m)
 		dry := x.gate.Policy.DryRun
 		switch {
-		case refusal != nil && (!dry || refusal.Reason != message.InvalidArgument):
-			return refusal
-		case refusal != nil:
-			x.dryRun(refusal.Reason, "cap "+c.Tool+" "+c.Argument)
+		case refused != nil && (!dry || refused.Reason != refusal.InvalidArgument):
+			return refused
+		case refused != nil:
+			x.dryRun(refused.Reason, "cap "+c.Tool+" "+c.Argument)
 		case changed && dry:
 			x.dryRun(capped, "cap "+c.Tool+" "+c.Argument)
 		case changed:
@@ -40,8 +41,8 @@ func (x *Exchange) applyCaps() *message.Refusal {
 	if len(settings) == 0 {
 		return nil
 	}
-	if refusal := x.holdBody(x.bodyHeld + int64(len(x.body))); refusal != nil {
-		return refusal
+	if refused := x.holdBody(x.bodyHeld + int64(len(x.body))); refused != nil {
+		return refused
 	}
 	x.body = m.WithArguments(settings)
 	return nil

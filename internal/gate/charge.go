@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // price fills in what the request would spend, and returns a dry-run pool that
@@ -29,7 +29,7 @@ func (x *Exchange) price() (tried *limit.Pool) {
 	return tried
 }
 
-func (x *Exchange) charge() *message.Refusal {
+func (x *Exchange) charge() *refusal.Refusal {
 	ctx, limiter, tried := x.request.Context(), x.gate.Limiter, x.price()
 	verdict, err := limiter.Charge(ctx, x.spend)
 	x.asked = true
@@ -41,14 +41,14 @@ func (x *Exchange) charge() *message.Refusal {
 	}
 	x.charged = true
 	if verdict.WouldRefuse != nil {
-		x.dryRun(message.RateLimited, "limit "+strconv.FormatInt(verdict.WouldRefuse.Units, 10)+"/"+verdict.WouldRefuse.Name)
+		x.dryRun(refusal.RateLimited, "limit "+strconv.FormatInt(verdict.WouldRefuse.Units, 10)+"/"+verdict.WouldRefuse.Name)
 	}
 	if tried != nil {
 		// A dry run that fails refuses nothing.
 		verdict, _ = limiter.Charge(ctx, limit.Charge{Subject: x.spend.Subject, Tier: x.spend.Tier, Cost: x.spend.Cost, Pool: tried})
 	}
 	if verdict.PoolWouldRefuse {
-		x.dryRun(message.PoolExhausted, "pool "+cmp.Or(tried, x.spend.Pool).Name)
+		x.dryRun(refusal.PoolExhausted, "pool "+cmp.Or(tried, x.spend.Pool).Name)
 	}
 	return nil
 }
@@ -75,11 +75,11 @@ func (x *Exchange) refund() {
 	}
 }
 
-func (x *Exchange) overLimit() *message.Refusal {
-	refusal := &message.Refusal{RetryAfter: max(x.standing.RetryAfter, time.Millisecond)}
+func (x *Exchange) overLimit() *refusal.Refusal {
+	refused := &refusal.Refusal{RetryAfter: max(x.standing.RetryAfter, time.Millisecond)}
 	text := make([]byte, 0, 256)
 	if window := x.standing.Refused; window != nil {
-		refusal.Reason, refusal.Limit, refusal.Window = message.RateLimited, window.Units, window.Span
+		refused.Reason, refused.Limit, refused.Window = refusal.RateLimited, window.Units, window.Span
 		text = x.appendRate(append(text, "Rate limit reached: you may use "...), window.Units, window.Span)
 		if _, scope, scoped := strings.Cut(window.Name, " "); scoped {
 			text = append(append(text, ' '), scope...)
@@ -89,19 +89,19 @@ func (x *Exchange) overLimit() *message.Refusal {
 		}
 	} else {
 		pool := x.spend.Pool
-		refusal.Reason, refusal.Limit, refusal.Window = message.PoolExhausted, pool.Units, pool.Span
+		refused.Reason, refused.Limit, refused.Window = refusal.PoolExhausted, pool.Units, pool.Span
 		text = append(text, "The capacity shared by all callers in the "+x.tier.Name+" tier, "...)
 		text = append(x.appendRate(text, pool.Units, pool.Span), ", is used up for the moment; your own limits are not"...)
 	}
 	if x.spend.Cost > 1 {
 		text = strconv.AppendInt(append(text, ". This request costs "...), x.spend.Cost, 10)
 	}
-	text = append(appendCount(append(text, ". Retry in "...), message.Seconds(refusal.RetryAfter), "second"), '.')
+	text = append(appendCount(append(text, ". Retry in "...), refusal.Seconds(refused.RetryAfter), "second"), '.')
 	if x.keyless() {
 		text = append(append(text, " An API key lifts this limit."...), x.gate.signupHint()...)
 	}
-	refusal.Message = string(text)
-	return refusal
+	refused.Message = string(text)
+	return refused
 }
 
 var spanNames = map[time.Duration]string{time.Second: "second", time.Minute: "minute", time.Hour: "hour", 24 * time.Hour: "day"}
@@ -140,7 +140,7 @@ func (x *Exchange) setRateLimitHeaders(header http.Header) {
 	remaining := len(digits)
 	digits = strconv.AppendInt(digits, standing.Remaining, 10)
 	reset := len(digits)
-	all := string(strconv.AppendInt(digits, message.Seconds(standing.Reset), 10)) // one allocation for the three
+	all := string(strconv.AppendInt(digits, refusal.Seconds(standing.Reset), 10)) // one allocation for the three
 	x.setHeader(header, "Ratelimit-Limit", all[:remaining])
 	x.setHeader(header, "Ratelimit-Remaining", all[remaining:reset])
 	x.setHeader(header, "Ratelimit-Reset", all[reset:])

@@ -12,6 +12,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // The outcomes that are no refusal. A refusal's outcome is its reason.
@@ -38,7 +39,7 @@ type Exchange struct {
 	bodyHeld   int64  // bytes taken from the gate's Bodies
 	streamHeld int64  // of those, from the share of streams
 	message    message.Message
-	unreadable *message.Refusal // the scan's, kept until the caller is known
+	unreadable *refusal.Refusal // the scan's, kept until the caller is known
 	asks       policy.Request
 
 	identified  bool
@@ -100,8 +101,8 @@ func (x *Exchange) finish() {
 	}
 }
 
-func internalFault() *message.Refusal {
-	return message.Refuse(message.Internal, "The gateway failed while handling this request. Its log has the cause.")
+func internalFault() *refusal.Refusal {
+	return refusal.New(refusal.Internal, "The gateway failed while handling this request. Its log has the cause.")
 }
 
 func (x *Exchange) release() {

@@ -19,6 +19,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 const testKey = "a-key-of-the-free-tier"
@@ -138,11 +139,11 @@ func serve(g *Gate, r *http.Request, next Next) *httptest.ResponseRecorder {
 	return serveFrom(g, client, r, next)
 }
 
-func wantRefusal(t testing.TB, w *httptest.ResponseRecorder, status int, reason message.Reason) {
+func wantRefusal(t testing.TB, w *httptest.ResponseRecorder, status int, reason refusal.Reason) {
 	t.Helper()
 	var body struct {
 		Error struct {
-			Data struct{ Reason message.Reason }
+			Data struct{ Reason refusal.Reason }
 		}
 	}
 	if err := json.Unmarshal(w.Body.Bytes(), &body); err != nil || w.Code != status || body.Error.Data.Reason != reason {

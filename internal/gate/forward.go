@@ -3,13 +3,17 @@ package gate
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptrace"
 	"strconv"
 	"sync/atomic"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/admission"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // upstreamCall is the context of the request that the gate passes on.
@@ -45,7 +49,7 @@ func (x *Exchange) forward(next Next) error {
 	u := &x.upstream
 	u.x = x
 	u.trace.GotConn = func(httptrace.GotConnInfo) { u.reached.Store(true) }
-	u.Context, u.cancel = context.WithCancel(httptrace.WithClientTrace(x.request.Context(), &u.trace))
+	u.Context, u.cancel = context.WithCancel(httptrace.WithClientTrace(admission.With(x.request.Context(), x.admitted()), &u.trace))
 	u.request = *x.request.WithContext(u)
 	if len(x.body) > 0 {
 		u.request.Body = &u.readers[1]
@@ -56,7 +60,7 @@ func (x *Exchange) forward(next Next) error {
 
 	err := next.ServeHTTP(&x.response, &u.request)
 	if x.response.ended.Load() && x.response.status == 0 {
-		x.refuse(message.Refuse(message.UpstreamUnavailable, "The gateway closed this stream before the MCP server began it. Connect again."))
+		x.refuse(refusal.New(refusal.UpstreamUnavailable, "The gateway closed this stream before the MCP server began it. Connect again."))
 		return nil
 	}
 	if list := x.response.list; list != nil && list.reading {
@@ -111,29 +115,39 @@ func (x *Exchange) prepareBody() {
 // nextFailed words the failure of the proxy. The cause goes to the log alone,
 // since it names the upstream's address.
 func (x *Exchange) nextFailed(err error) error {
-	refusal := upstreamFailed()
+	if failure, ok := errors.AsType[*admission.Failure](err); ok {
+		if failure.NotSent {
+			x.refund()
+		}
+		if failure.Cause != nil {
+			x.log(slog.LevelError, "upstream unavailable", "error", failure.Cause.Error())
+		}
+		x.refuse(failure.Refusal)
+		return nil
+	}
+	refused := upstreamFailed()
 	switch status := x.gate.StatusOf(err); status {
 	case http.StatusInternalServerError:
 		x.log(slog.LevelError, "a handler behind the gate failed", "error", err.Error())
 		x.refuse(internalFault())
 		return nil
 	case http.StatusGatewayTimeout:
-		refusal.Status, refusal.Message = status, "The MCP server did not answer in time. The request may have run."
+		refused.Status, refused.Message = status, "The MCP server did not answer in time. The request may have run."
 	case http.StatusBadGateway, http.StatusServiceUnavailable:
 	default:
 		return err
 	}
 	if !x.upstream.reached.Load() {
-		refusal.Message = "The MCP server cannot be reached. The request did not run; retry shortly."
+		refused.Message = "The MCP server cannot be reached. The request did not run; retry shortly."
 		x.refund()
 	}
 	x.log(slog.LevelError, "upstream unavailable", "error", err.Error())
-	x.refuse(refusal)
+	x.refuse(refused)
 	return nil
 }
 
-func upstreamFailed() *message.Refusal {
-	return message.Refuse(message.UpstreamUnavailable, "The MCP server failed before it answered. The request may have run.")
+func upstreamFailed() *refusal.Refusal {
+	return refusal.New(refusal.UpstreamUnavailable, "The MCP server failed before it answered. The request may have run.")
 }
 
 // aborted handles the panic with which the proxy gives up on a response.
@@ -148,4 +162,18 @@ func (x *Exchange) aborted() {
 	default:
 		panic(http.ErrAbortHandler) // the client must not take a part for the whole
 	}
+}
+
+func (x *Exchange) admitted() *admission.Request {
+	s, r := x.subject(), x.Record()
+	caller := admission.Caller{ID: fmt.Sprintf("%q %q %q %s", s.Gate, s.Account, s.Key, s.Addr), Account: r.Account, KeyID: r.KeyID, Tier: r.Tier, Address: x.from}
+	if x.caller != nil {
+		caller.Scopes = x.caller.Scopes
+	}
+	m := &x.message
+	if !bytes.Equal(x.body, m.Body) {
+		m = &message.Message{Modern: m.Modern}
+		m.Scan(x.body, nil)
+	}
+	return &admission.Request{Gate: x.gate.Name, Caller: caller, Message: m, Cost: r.Cost, CredentialForwarded: x.passthrough, GateHasOtherTiers: len(x.gate.Policy.Tiers) > 1}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // Config is everything that a gate works with.
@@ -43,7 +44,7 @@ type Config struct {
 	// CacheSize is in bytes. Zero is no cache.
 	CacheSize int64
 	SignupURL string
-	Style     message.Style
+	Style     refusal.Style
 
 	// StatusOf returns the HTTP status that an error from Next stands for.
 	StatusOf func(error) int
@@ -103,15 +104,15 @@ func (g *Gate) Begin(w http.ResponseWriter, r *http.Request, from netip.Addr) *E
 func (x *Exchange) Serve(next Next) error {
 	defer x.finish()
 	dropHopHeaders(x.request.Header)
-	if refusal := x.checkOrigin(); refusal != nil {
-		x.refuse(refusal)
+	if refused := x.checkOrigin(); refused != nil {
+		x.refuse(refused)
 		return nil
 	}
 	if x.answerPreflight() {
 		return nil
 	}
-	if refusal := x.admit(); refusal != nil {
-		x.refuse(refusal)
+	if refused := x.admit(); refused != nil {
+		x.refuse(refused)
 		return nil
 	}
 	if x.answerFromCache() {
@@ -120,8 +121,8 @@ func (x *Exchange) Serve(next Next) error {
 	return x.forward(next)
 }
 
-// admission is the steps that may refuse a request. The first refusal ends it.
-var admission = [...]func(*Exchange) *message.Refusal{
+// steps is the steps that may refuse a request. The first refusal ends it.
+var steps = [...]func(*Exchange) *refusal.Refusal{
 	(*Exchange).checkTransport,
 	(*Exchange).readBody,
 	(*Exchange).identify,
@@ -133,17 +134,17 @@ var admission = [...]func(*Exchange) *message.Refusal{
 	(*Exchange).charge,
 }
 
-func (x *Exchange) admit() *message.Refusal {
-	for _, step := range admission {
-		if refusal := step(x); refusal != nil {
-			return refusal
+func (x *Exchange) admit() *refusal.Refusal {
+	for _, step := range steps {
+		if refused := step(x); refused != nil {
+			return refused
 		}
 	}
 	x.outcome = Admitted
 	return nil
 }
 
-func (x *Exchange) validate() *message.Refusal {
+func (x *Exchange) validate() *refusal.Refusal {
 	if x.unreadable != nil {
 		return x.unreadable
 	}

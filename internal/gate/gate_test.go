@@ -8,8 +8,8 @@ import (
 	"net/http/httptrace"
 	"testing"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 func TestFailuresBehindTheGate(t *testing.T) {
@@ -24,16 +24,16 @@ func TestFailuresBehindTheGate(t *testing.T) {
 	for name, c := range map[string]struct {
 		next      nextFunc
 		status    int
-		reason    message.Reason
+		reason    refusal.Reason
 		remaining string
 	}{
-		"never connected":      {failing(statusError(502)), 502, message.UpstreamUnavailable, "5"},
-		"no healthy upstream":  {failing(statusError(503)), 502, message.UpstreamUnavailable, "5"},
-		"connected":            {connectThen(statusError(502)), 502, message.UpstreamUnavailable, "4"},
-		"timed out":            {connectThen(statusError(504)), 504, message.UpstreamUnavailable, "4"},
-		"aborted unanswered":   {panicking(http.ErrAbortHandler), 502, message.UpstreamUnavailable, "4"},
-		"a plain error":        {failing(errors.New("broken")), 500, message.Internal, "4"},
-		"a panic":              {panicking(errors.New("broken")), 500, message.Internal, "4"},
+		"never connected":      {failing(statusError(502)), 502, refusal.UpstreamUnavailable, "5"},
+		"no healthy upstream":  {failing(statusError(503)), 502, refusal.UpstreamUnavailable, "5"},
+		"connected":            {connectThen(statusError(502)), 502, refusal.UpstreamUnavailable, "4"},
+		"timed out":            {connectThen(statusError(504)), 504, refusal.UpstreamUnavailable, "4"},
+		"aborted unanswered":   {panicking(http.ErrAbortHandler), 502, refusal.UpstreamUnavailable, "4"},
+		"a plain error":        {failing(errors.New("broken")), 500, refusal.Internal, "4"},
+		"a panic":              {panicking(errors.New("broken")), 500, refusal.Internal, "4"},
 		"another handler's no": {failing(statusError(404)), 404, "", "4"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -81,7 +81,7 @@ func TestTwoGatesOfDifferentNames(t *testing.T) {
 	if account != "acme" {
 		t.Errorf("the inner gate took the caller for %q", account)
 	}
-	wantRefusal(t, serve(outer, keyed(call()), through), 429, message.RateLimited)
+	wantRefusal(t, serve(outer, keyed(call()), through), 429, refusal.RateLimited)
 	wantRemaining(t, serve(outer, keyed(call()), answersOK), 200, "3") // the refusal spent nothing
 }
 
@@ -95,8 +95,8 @@ func TestCharsets(t *testing.T) {
 		"application/json; charset=utf-16; charset*=utf-8''utf-8": false,
 		"application/json; charset=utf-8-sig":                     false,
 	} {
-		if refusal := checkEncoding(http.Header{"Content-Type": {contentType}}); (refusal == nil) != accepted {
-			t.Errorf("%s: refusal %v", contentType, refusal)
+		if refused := checkEncoding(http.Header{"Content-Type": {contentType}}); (refused == nil) != accepted {
+			t.Errorf("%s: refusal %v", contentType, refused)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/sse"
 )
 
 // maxList bounds a list that the gate reads, in bytes.
@@ -28,7 +29,7 @@ type listReader struct {
 
 	reading  bool
 	isEvents bool
-	events   message.EventSplitter
+	events   sse.Splitter
 	held     []byte
 	fault    error
 }
@@ -40,7 +41,7 @@ func (x *Exchange) listReader() *listReader {
 		delete(header, "Accept-Encoding")
 	}
 	if filtering || x.cacheMiss != nil || x.message.Method == message.ListTools && x.gate.State.metrics.WantsToolList() {
-		return &listReader{x: x, filtering: filtering, events: message.EventSplitter{Max: maxList}}
+		return &listReader{x: x, filtering: filtering, events: sse.Splitter{Max: maxList}}
 	}
 	return nil
 }
@@ -108,12 +109,12 @@ func (l *listReader) write(text []byte) error {
 	return nil
 }
 
-func (l *listReader) lookAtEvent(event message.Event) error {
+func (l *listReader) lookAtEvent(event sse.Event) error {
 	_, _ = l.x.readList(event.Data(), false) // what cannot be read is not kept
 	return nil
 }
 
-func (l *listReader) filterEvent(event message.Event) error {
+func (l *listReader) filterEvent(event sse.Event) error {
 	filtered, err := l.x.readList(event.Data(), true)
 	switch {
 	case err != nil && event.IsMessage():
@@ -143,8 +144,8 @@ func (l *listReader) end(broken error) {
 	if !x.response.sent {
 		x.refuse(refusal)
 	} else if l.filtering && x.message.ID != nil {
-		_, body := x.gate.Style.Render(&x.message, refusal)
-		_ = l.write(message.Event(nil).WithData(body))
+		_, body := x.gate.Style.Render(x.message.ForRefusal(), refusal)
+		_ = l.write(sse.Event(nil).WithData(body))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 const toolList = `{"jsonrpc":"2.0","id":1,"result":{"tools":[{"name":"open"},{"name":"secret"}],"ttlMs":60000,"cacheScope":"public"}}`
@@ -107,7 +108,7 @@ func TestAResumedStreamIsFiltered(t *testing.T) {
 func TestAListPastTheBound(t *testing.T) {
 	chunks := []string{toolList, strings.Repeat(" ", maxList)}
 	filtering, caching := newGate(t, Config{}, denyingSecret(t)), newGate(t, Config{CacheSize: 1 << 20}, limitedTo(5))
-	wantRefusal(t, serve(filtering, modern(message.ListTools), answering("application/json", chunks...)), 502, message.UpstreamUnavailable)
+	wantRefusal(t, serve(filtering, modern(message.ListTools), answering("application/json", chunks...)), 502, refusal.UpstreamUnavailable)
 	if got := serve(caching, modern(message.ListTools), answering("application/json", chunks...)).Body.String(); got != strings.Join(chunks, "") {
 		t.Fatalf("a list that needs no filter came back as %d bytes", len(got))
 	}

@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // Origins is the web pages that may call a gate, besides those on loopback.
@@ -64,7 +65,7 @@ func (o Origins) allow(text string) bool {
 
 // checkOrigin keeps web pages from calling the upstream in a visitor's name,
 // by DNS rebinding or otherwise.
-func (x *Exchange) checkOrigin() *message.Refusal {
+func (x *Exchange) checkOrigin() *refusal.Refusal {
 	switch values := x.request.Header["Origin"]; {
 	case len(values) == 0:
 		return nil
@@ -72,9 +73,9 @@ func (x *Exchange) checkOrigin() *message.Refusal {
 		x.origin = values[0]
 		return nil
 	case values[0] == "null":
-		return message.Refuse(message.BadOrigin, `Requests from the origin "null", a local file or a sandboxed frame, are not accepted. Serve the page from localhost.`)
+		return refusal.New(refusal.BadOrigin, `Requests from the origin "null", a local file or a sandboxed frame, are not accepted. Serve the page from localhost.`)
 	default:
-		return message.Refuse(message.BadOrigin, "Requests from the origin %s are not accepted. The server's operator can add it to origins.",
+		return refusal.New(refusal.BadOrigin, "Requests from the origin %s are not accepted. The server's operator can add it to origins.",
 			message.Quote(strings.Join(values, ", ")))
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // Record is what became of a request. It holds no argument and no secret.
@@ -85,7 +86,7 @@ func (x *Exchange) methodLabel() string {
 }
 
 // dryRun counts and logs what a rule would have done.
-func (x *Exchange) dryRun(reason message.Reason, rule string) {
+func (x *Exchange) dryRun(reason refusal.Reason, rule string) {
 	x.wouldRefuse = string(reason)
 	x.gate.State.metrics.CountWouldRefuse(x.tier.Name, x.wouldRefuse)
 	r := x.Record()

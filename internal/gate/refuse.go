@@ -8,20 +8,20 @@ import (
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 const unavailableWait = 30 * time.Second
 
-func unavailable(cause string) *message.Refusal {
-	refusal := message.Refuse(message.Unavailable, "%s Retry in %d seconds.", cause, unavailableWait/time.Second)
-	refusal.RetryAfter = unavailableWait
-	return refusal
+func unavailable(cause string) *refusal.Refusal {
+	refused := refusal.New(refusal.Unavailable, "%s Retry in %d seconds.", cause, unavailableWait/time.Second)
+	refused.RetryAfter = unavailableWait
+	return refused
 }
 
 // refuse answers with a JSON-RPC error.
-func (x *Exchange) refuse(refusal *message.Refusal) {
-	x.outcome = string(refusal.Reason)
+func (x *Exchange) refuse(refused *refusal.Refusal) {
+	x.outcome = string(refused.Reason)
 	x.message.ReadEra(x.request.Header)
 	if !x.identified {
 		x.identify() // only for the caller's RateLimit headers
@@ -32,19 +32,19 @@ func (x *Exchange) refuse(refusal *message.Refusal) {
 	}
 
 	header := x.response.Header()
-	switch refusal.Reason {
-	case message.InvalidKey, message.AuthRequired, message.InsufficientScope:
-		header.Set("WWW-Authenticate", x.challenge(refusal))
-	case message.MethodNotAllowed:
+	switch refused.Reason {
+	case refusal.InvalidKey, refusal.AuthRequired, refusal.InsufficientScope:
+		header.Set("WWW-Authenticate", x.challenge(refused))
+	case refusal.MethodNotAllowed:
 		header.Set("Allow", x.gate.allowedMethods())
 	}
-	if refusal.RetryAfter > 0 {
-		x.setHeader(header, "Retry-After", strconv.FormatInt(message.Seconds(refusal.RetryAfter), 10))
+	if refused.RetryAfter > 0 {
+		x.setHeader(header, "Retry-After", strconv.FormatInt(refusal.Seconds(refused.RetryAfter), 10))
 	}
 	if !x.bodyRead && x.request.ContentLength != 0 && x.request.ProtoMajor == 1 {
 		header.Set("Connection", "close") // or net/http waits for the rest before it answers
 	}
-	x.answer(x.gate.Style.Render(&x.message, refusal))
+	x.answer(x.gate.Style.Render(x.message.ForRefusal(), refused))
 }
 
 // answer sends the gate's own response, in place of any that the upstream had begun.
@@ -63,16 +63,16 @@ func (x *Exchange) answer(status int, body []byte) {
 
 // challenge follows RFC 6750 and RFC 9728. It names resource metadata only where
 // a sign-in can work, since clients start one when they see it.
-func (x *Exchange) challenge(refusal *message.Refusal) string {
+func (x *Exchange) challenge(refused *refusal.Refusal) string {
 	var parameters []string
 	add := func(name, value string) { parameters = append(parameters, name+"="+strconv.Quote(value)) }
-	switch refusal.Reason {
-	case message.InvalidKey:
+	switch refused.Reason {
+	case refusal.InvalidKey:
 		add("error", "invalid_token")
-	case message.InsufficientScope:
+	case refusal.InsufficientScope:
 		add("error", "insufficient_scope")
 	}
-	scopes := refusal.Scopes
+	scopes := refused.Scopes
 	resource, hasOAuth := ResourceFor(x.gate.Verifier.Resources(), x.request.Host)
 	if hasOAuth {
 		add("resource_metadata", resource.MetadataURL)

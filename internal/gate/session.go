@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 const sessionHeader = "Mcp-Session-Id"
@@ -26,7 +26,7 @@ func (x *Exchange) signedSession(id string) string {
 }
 
 // checkSession takes the signature off the caller's own session id, and refuses any other.
-func (x *Exchange) checkSession() *message.Refusal {
+func (x *Exchange) checkSession() *refusal.Refusal {
 	if len(x.gate.SessionSecret) == 0 {
 		return nil
 	}
@@ -37,7 +37,7 @@ func (x *Exchange) checkSession() *message.Refusal {
 	id := values[0][:max(0, strings.LastIndex(values[0], sessionMark))]
 	if len(values) > 1 || !hmac.Equal([]byte(values[0]), []byte(x.signedSession(id))) {
 		// 404 is what makes an MCP client start a new session.
-		return message.Refuse(message.UnknownSession, "This Mcp-Session-Id was not issued to you. Start a new session with initialize.")
+		return refusal.New(refusal.UnknownSession, "This Mcp-Session-Id was not issued to you. Start a new session with initialize.")
 	}
 	x.request.Header.Set(sessionHeader, id)
 	return nil

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // slot names one count of requests in flight: a caller's, under one rule.
@@ -49,7 +49,7 @@ func (f *inFlight) add(s slot, delta, most int64) int64 {
 const unbounded = 1 << 62
 
 // takeSlots comes before the charge, so that its refusal has nothing to give back.
-func (x *Exchange) takeSlots() *message.Refusal {
+func (x *Exchange) takeSlots() *refusal.Refusal {
 	// A full caller must still be able to cancel or answer what is in flight.
 	if x.request.Method != http.MethodGet && x.gate.Policy.HousekeepingWindow(x.request.Method, &x.message) != nil {
 		return nil
@@ -64,13 +64,13 @@ func (x *Exchange) takeSlots() *message.Refusal {
 		enforced, tried := tightestBounds(bounds, s.rule)
 		count := x.gate.State.inFlight.add(s, 1, enforced)
 		if count > enforced {
-			refusal := message.Refuse(message.TooManyInFlight, "You already have %d %s, the most allowed. Retry when one has finished.", enforced, s.rule)
-			refusal.RetryAfter, refusal.Limit = time.Second, enforced
-			return refusal
+			refused := refusal.New(refusal.TooManyInFlight, "You already have %d %s, the most allowed. Retry when one has finished.", enforced, s.rule)
+			refused.RetryAfter, refused.Limit = time.Second, enforced
+			return refused
 		}
 		x.slots = append(x.slots, s)
 		if count > tried {
-			x.dryRun(message.TooManyInFlight, "concurrency: "+s.rule)
+			x.dryRun(refusal.TooManyInFlight, "concurrency: "+s.rule)
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // dropHopHeaders comes first of all. Left to the proxy, Connection would let a
@@ -30,7 +31,7 @@ func (g *Gate) allowedMethods() string {
 	return "POST, GET, HEAD, DELETE"
 }
 
-func (x *Exchange) checkTransport() *message.Refusal {
+func (x *Exchange) checkTransport() *refusal.Refusal {
 	r := x.request
 	switch r.Method {
 	case http.MethodPost:
@@ -40,7 +41,7 @@ func (x *Exchange) checkTransport() *message.Refusal {
 			return checkEncoding(r.Header)
 		}
 	}
-	return message.Refuse(message.MethodNotAllowed, "This MCP endpoint does not take %s. Send each JSON-RPC message in a POST.", message.Quote(r.Method))
+	return refusal.New(refusal.MethodNotAllowed, "This MCP endpoint does not take %s. Send each JSON-RPC message in a POST.", message.Quote(r.Method))
 }
 
 // utf8Parameter is matched against the whole header rather than parsed from
@@ -48,16 +49,16 @@ func (x *Exchange) checkTransport() *message.Refusal {
 var utf8Parameter = regexp.MustCompile(`charset\s*=\s*(utf-?8|"utf-?8")\s*([;,]|$)`)
 
 // checkEncoding refuses a body that the upstream would decode into other text than the gate reads.
-func checkEncoding(header http.Header) *message.Refusal {
+func checkEncoding(header http.Header) *refusal.Refusal {
 	if isEncoded(header) {
-		return message.Refuse(message.UnsupportedMediaType, "The body may not have a Content-Encoding. Send it uncompressed.")
+		return refusal.New(refusal.UnsupportedMediaType, "The body may not have a Content-Encoding. Send it uncompressed.")
 	}
 	for _, value := range header["Content-Type"] {
 		if value == "application/json" || value == "application/json; charset=utf-8" {
 			continue
 		}
 		if strings.Contains(utf8Parameter.ReplaceAllString(strings.ToLower(value), ""), "charset") {
-			return message.Refuse(message.UnsupportedMediaType, "The body's charset must be UTF-8. Send it as Content-Type: application/json.")
+			return refusal.New(refusal.UnsupportedMediaType, "The body's charset must be UTF-8. Send it as Content-Type: application/json.")
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 func TestAContentEncodingIsRefusedWithAnyMethod(t *testing.T) {
@@ -14,7 +15,7 @@ func TestAContentEncodingIsRefusedWithAnyMethod(t *testing.T) {
 	for _, method := range []string{http.MethodPost, http.MethodGet, http.MethodDelete} {
 		r := httptest.NewRequest(method, "/mcp", nil)
 		r.Header.Set("Content-Encoding", "gzip")
-		wantRefusal(t, serve(g, r, answersOK), http.StatusUnsupportedMediaType, message.UnsupportedMediaType)
+		wantRefusal(t, serve(g, r, answersOK), http.StatusUnsupportedMediaType, refusal.UnsupportedMediaType)
 	}
 }
 
@@ -23,11 +24,11 @@ func TestARefusalNamesTheHeaderThatCausedIt(t *testing.T) {
 	for _, c := range []struct {
 		header, value string
 		status        int
-		reason        message.Reason
+		reason        refusal.Reason
 		says          string
 	}{
-		{"Origin", "null", http.StatusForbidden, message.BadOrigin, "Serve the page from localhost"},
-		{message.VersionHeader, "2025-6-18", http.StatusBadRequest, message.InvalidMeta, `header says \"2025-6-18\"`},
+		{"Origin", "null", http.StatusForbidden, refusal.BadOrigin, "Serve the page from localhost"},
+		{message.VersionHeader, "2025-6-18", http.StatusBadRequest, refusal.InvalidMeta, `header says \"2025-6-18\"`},
 	} {
 		r := call()
 		r.Header.Set(c.header, c.value)

@@ -7,11 +7,13 @@ import (
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // Argument returns a watched argument of a tool call as sent. It is nil when
 // absent or null, and is `arguments` itself when that is no object.
-func (m *Message) Argument(name string) (value []byte, inObject bool, refusal *Refusal) {
+func (m *Message) Argument(name string) (value []byte, inObject bool, refused *refusal.Refusal) {
 	if m.arguments.present() && !m.arguments.opens(m.Body, '{') && !m.arguments.opens(m.Body, 'n') {
 		return m.arguments.of(m.Body), false, nil
 	}

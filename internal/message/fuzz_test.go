@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // folded is a message as encoding/json reads it: any letter case, last repeat wins.
@@ -57,12 +59,12 @@ func FuzzScan(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		sent := bytes.Clone(body)
 		var m Message
-		refusal := m.Scan(body, []string{"count"})
+		refused := m.Scan(body, []string{"count"})
 		if !bytes.Equal(sent, body) {
 			t.Fatal("the scan changed the body")
 		}
-		if refusal != nil {
-			if _, answer := (Style{}).Render(&m, refusal); !json.Valid(answer) {
+		if refused != nil {
+			if _, answer := (refusal.Style{}).Render(m.ForRefusal(), refused); !json.Valid(answer) {
 				t.Fatalf("the refusal is no JSON: %s", answer)
 			}
 			return
@@ -112,7 +114,7 @@ func compareParams(t *testing.T, m *Message, text []byte) {
 			t.Fatalf("name %q, but another parser reads %s", m.Name, quoted)
 		}
 	}
-	if count, inObject, refusal := m.Argument("count"); kind == Tool && inObject && refusal == nil {
+	if count, inObject, refused := m.Argument("count"); kind == Tool && inObject && refused == nil {
 		for _, other := range append(counts(t, params.Arguments), counts(t, exact["arguments"])...) {
 			if string(other) == "null" {
 				other = nil
@@ -133,14 +135,14 @@ func FuzzWithArguments(f *testing.F) {
 		if m.Scan(body, watched) != nil || m.Method != CallTool {
 			return
 		}
-		before, inObject, refusal := m.Argument("count")
-		if !inObject || refusal != nil {
+		before, inObject, refused := m.Argument("count")
+		if !inObject || refused != nil {
 			return
 		}
 		compareInteger(t, before)
 		rewritten := m.WithArguments([]Setting{{"count", 3}})
-		if refusal := again.Scan(rewritten, watched); refusal != nil {
-			t.Fatalf("%s: %s", rewritten, refusal.Message)
+		if refused := again.Scan(rewritten, watched); refused != nil {
+			t.Fatalf("%s: %s", rewritten, refused.Message)
 		}
 		if after, _, _ := again.Argument("count"); string(after) != "3" || again.Name != m.Name || !bytes.Equal(again.ID, m.ID) {
 			t.Fatalf("%s became %s", body, rewritten)

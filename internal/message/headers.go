@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // The headers that mirror the body, in net/http's canonical spelling.
@@ -24,45 +26,45 @@ func (m *Message) ReadEra(header http.Header) {
 
 // Check compares a scanned message with its headers, and with the versions
 // that the gate accepts, if it lists any.
-func (m *Message) Check(header http.Header, versions []string) *Refusal {
+func (m *Message) Check(header http.Header, versions []string) *refusal.Refusal {
 	if m.Kind == Response && m.Modern {
-		return Refuse(InvalidRequest, "A client may not send JSON-RPC responses in this revision of MCP. Send a request.")
+		return refusal.New(refusal.InvalidRequest, "A client may not send JSON-RPC responses in this revision of MCP. Send a request.")
 	}
 	// A tool call without an id may still run, so it is held to a request's rules.
 	required := m.Modern && (m.Kind == Request || m.Method == CallTool)
-	if refusal := m.checkMeta(header[VersionHeader], required); refusal != nil {
-		return refusal
+	if refused := m.checkMeta(header[VersionHeader], required); refused != nil {
+		return refused
 	}
-	if refusal := m.checkVersionHeader(header[VersionHeader], required); refusal != nil {
-		return refusal
+	if refused := m.checkVersionHeader(header[VersionHeader], required); refused != nil {
+		return refused
 	}
 	if m.Kind != 0 {
-		if refusal := mirrors(MethodHeader, header[MethodHeader], m.Method, required); refusal != nil {
-			return refusal
+		if refused := mirrors(MethodHeader, header[MethodHeader], m.Method, required); refused != nil {
+			return refused
 		}
-		if refusal := m.checkNameHeader(header[NameHeader], required); refusal != nil {
-			return refusal
+		if refused := m.checkNameHeader(header[NameHeader], required); refused != nil {
+			return refused
 		}
 	}
 	return m.checkSupported(header[VersionHeader], versions)
 }
 
-func (m *Message) checkMeta(inHeader []string, required bool) *Refusal {
+func (m *Message) checkMeta(inHeader []string, required bool) *refusal.Refusal {
 	const lacks = `params._meta must have %q, as %s.`
 	switch {
 	case required && !m.metaVersion:
 		// The cause may as well be a mistyped header on a legacy request.
-		return Refuse(InvalidMeta, lacks+" Only %s need none, and the MCP-Protocol-Version header says %s.",
+		return refusal.New(refusal.InvalidMeta, lacks+" Only %s need none, and the MCP-Protocol-Version header says %s.",
 			slotNames[slotVersion], "a string", strings.Join(LegacyVersions, ", "), Quote(strings.Join(inHeader, ", ")))
 	case m.metaVersion && m.Version == "":
-		return Refuse(InvalidMeta, lacks, slotNames[slotVersion], "a string")
+		return refusal.New(refusal.InvalidMeta, lacks, slotNames[slotVersion], "a string")
 	case required && !m.capabilities.opens(m.Body, '{'):
-		return Refuse(InvalidMeta, lacks, slotNames[slotCapabilities], "an object ({} will do)")
+		return refusal.New(refusal.InvalidMeta, lacks, slotNames[slotCapabilities], "an object ({} will do)")
 	}
 	return nil
 }
 
-func (m *Message) checkVersionHeader(values []string, required bool) *Refusal {
+func (m *Message) checkVersionHeader(values []string, required bool) *refusal.Refusal {
 	const name = "MCP-Protocol-Version"
 	if m.metaVersion {
 		return mirrors(name, values, m.Version, required)
@@ -76,43 +78,43 @@ func (m *Message) checkVersionHeader(values []string, required bool) *Refusal {
 	return mirrors(name, values, values[0], false)
 }
 
-func (m *Message) checkNameHeader(values []string, required bool) *Refusal {
+func (m *Message) checkNameHeader(values []string, required bool) *refusal.Refusal {
 	if len(values) == 0 && !m.mirrored {
 		return nil
 	}
 	if !m.named {
-		return Refuse(HeaderMismatch, "The Mcp-Name header is present, but this message has no tool, prompt, resource or task for it to mirror. Leave it out.")
+		return refusal.New(refusal.HeaderMismatch, "The Mcp-Name header is present, but this message has no tool, prompt, resource or task for it to mirror. Leave it out.")
 	}
 	if len(values) != 1 {
 		return mirrors(NameHeader, values, m.Name, required)
 	}
 	name, ok := DecodeHeaderValue(values[0])
 	if !ok {
-		return Refuse(HeaderMismatch, "The Mcp-Name header is malformed. Send visible ASCII as it is, and anything else as =?base64?<Base64 of the UTF-8>?=.")
+		return refusal.New(refusal.HeaderMismatch, "The Mcp-Name header is malformed. Send visible ASCII as it is, and anything else as =?base64?<Base64 of the UTF-8>?=.")
 	}
 	return differs(NameHeader, name, m.Name)
 }
 
 // mirrors checks that a header is sent once, if at all, and says what the body says.
-func mirrors(name string, values []string, inBody string, required bool) *Refusal {
+func mirrors(name string, values []string, inBody string, required bool) *refusal.Refusal {
 	switch {
 	case len(values) > 1:
-		return Refuse(HeaderMismatch, "The %s header is repeated. Send it once.", name)
+		return refusal.New(refusal.HeaderMismatch, "The %s header is repeated. Send it once.", name)
 	case len(values) == 0 && required:
-		return Refuse(HeaderMismatch, "The %s header is missing. It must be %s, as in the body.", name, Quote(inBody))
+		return refusal.New(refusal.HeaderMismatch, "The %s header is missing. It must be %s, as in the body.", name, Quote(inBody))
 	case len(values) == 0:
 		return nil
 	case values[0] == "" || !isHeaderSafe(values[0]):
-		return Refuse(HeaderMismatch, "The %s header is malformed: it must be visible ASCII, and not empty.", name)
+		return refusal.New(refusal.HeaderMismatch, "The %s header is malformed: it must be visible ASCII, and not empty.", name)
 	}
 	return differs(name, values[0], inBody)
 }
 
-func differs(name, inHeader, inBody string) *Refusal {
+func differs(name, inHeader, inBody string) *refusal.Refusal {
 	if inHeader == inBody {
 		return nil
 	}
-	return Refuse(HeaderMismatch, "The %s header says %s, but the body says %s. They must agree.", name, Quote(inHeader), Quote(inBody))
+	return refusal.New(refusal.HeaderMismatch, "The %s header says %s, but the body says %s. They must agree.", name, Quote(inHeader), Quote(inBody))
 }
 
 // DecodeHeaderValue undoes MCP's =?base64?…?= encoding, where it is used.
@@ -146,7 +148,7 @@ func isHeaderSafe(value string) bool {
 	return true
 }
 
-func (m *Message) checkSupported(inHeader, versions []string) *Refusal {
+func (m *Message) checkSupported(inHeader, versions []string) *refusal.Refusal {
 	if len(versions) == 0 {
 		return nil
 	}
@@ -165,7 +167,7 @@ func (m *Message) checkSupported(inHeader, versions []string) *Refusal {
 	if slices.Contains(versions, requested) {
 		return nil
 	}
-	refusal := Refuse(UnsupportedVersion, "MCP revision %s is not accepted here. Use one of: %s.", Quote(requested), strings.Join(versions, ", "))
-	refusal.Requested, refusal.Supported = requested, versions
-	return refusal
+	refused := refusal.New(refusal.UnsupportedVersion, "MCP revision %s is not accepted here. Use one of: %s.", Quote(requested), strings.Join(versions, ", "))
+	refused.Requested, refused.Supported = requested, versions
+	return refused
 }

@@ -8,6 +8,8 @@ package message
 import (
 	"slices"
 	"strconv"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // Kind tells the three forms of JSON-RPC message apart.
@@ -79,6 +81,11 @@ func (m *Message) Params() []byte { return m.params.of(m.Body) }
 
 // Capabilities returns the client's capabilities as sent, or nothing.
 func (m *Message) Capabilities() []byte { return m.capabilities.of(m.Body) }
+
+// ForRefusal returns what a refusal of this message needs to know of it.
+func (m *Message) ForRefusal() refusal.Request {
+	return refusal.Request{ID: m.ID, Modern: m.Modern, IsToolCall: m.Method == CallTool}
+}
 
 // LegacyVersions are the revisions before 2026-07-28. Every other version is modern.
 var LegacyVersions = []string{"2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"}

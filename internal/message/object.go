@@ -126,3 +126,11 @@ func (o Object) JSON() []byte {
 func ArrayJSON(values [][]byte) []byte {
 	return slices.Concat([]byte("["), bytes.Join(values, []byte(",")), []byte("]"))
 }
+
+// String returns text as a JSON string. Bytes that are no UTF-8 become U+FFFD.
+func String(text string) []byte { return appendString(nil, text) }
+
+func appendString(body []byte, text string) []byte {
+	body, _ = jsontext.AppendQuote(body, text) // the only error is the replacement just described
+	return body
+}

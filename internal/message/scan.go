@@ -10,6 +10,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // slot names a member that the gate may read.
@@ -98,7 +100,7 @@ var errTrailingData = errors.New("there is more after the first JSON value")
 
 // Scan reads body into m, noting where the watched tool arguments lie. It
 // builds no tree. After a refusal m holds what could be read, such as the id.
-func (m *Message) Scan(body []byte, watched []string) *Refusal {
+func (m *Message) Scan(body []byte, watched []string) *refusal.Refusal {
 	m.Body, m.watched = bytes.TrimPrefix(body, byteOrderMark), watched
 	s := scanners.Get().(*scanner)
 	defer s.release()
@@ -262,16 +264,16 @@ func isTwin(name []byte, known string) bool {
 func fold(r rune) rune { return unicode.ToUpper(unicode.ToLower(r)) }
 
 // notJSON says where the body goes wrong, without repeating any of it.
-func notJSON(body []byte, err error) *Refusal {
+func notJSON(body []byte, err error) *refusal.Refusal {
 	var syntax *jsontext.SyntacticError
 	switch {
 	case len(bytes.TrimSpace(body)) == 0:
-		return Refuse(ParseError, "The body is empty. Send one JSON-RPC message.")
+		return refusal.New(refusal.ParseError, "The body is empty. Send one JSON-RPC message.")
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return Refuse(ParseError, "The body is not valid JSON: it ends in the middle of a value.")
+		return refusal.New(refusal.ParseError, "The body is not valid JSON: it ends in the middle of a value.")
 	case errors.As(err, &syntax):
-		return Refuse(ParseError, "The body is not valid JSON at byte %d: %v.", syntax.ByteOffset, syntax.Err)
+		return refusal.New(refusal.ParseError, "The body is not valid JSON at byte %d: %v.", syntax.ByteOffset, syntax.Err)
 	default:
-		return Refuse(ParseError, "The body is not valid JSON: %v.", err)
+		return refusal.New(refusal.ParseError, "The body is not valid JSON: %v.", err)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 const (
@@ -18,52 +20,52 @@ func request(method, params string) string {
 	return `{"jsonrpc":"2.0","id":1,"method":"` + method + `","params":` + params + `}`
 }
 
-func reasonOf(refusal *Refusal) Reason {
-	if refusal == nil {
+func reasonOf(refused *refusal.Refusal) refusal.Reason {
+	if refused == nil {
 		return ""
 	}
-	return refusal.Reason
+	return refused.Reason
 }
 
-var refusedBodies = map[string]Reason{
-	``:                                ParseError,
-	`{"jsonrpc":"2.0",`:               ParseError,
-	`{"jsonrpc":"2.0",}`:              ParseError,
-	`{"a" 1}`:                         ParseError,
-	`{1:1}`:                           ParseError,
-	request("ping", "{}") + "{}":      ParseError,
-	request("ping", "{}") + "\x00":    ParseError,
-	strings.Repeat("[", 20000):        ParseError,
-	`[` + request("ping", "{}") + `]`: InvalidRequest,
-	`7`:                               InvalidRequest,
-	`{"id":1,"method":"ping"}`:        InvalidRequest,
-	`{"jsonrpc":2.0,"method":"x"}`:    InvalidRequest,
-	`{"jsonrpc":"2.0","id":1}`:        InvalidRequest,
-	`{"jsonrpc":"2.0","result":{}}`:   InvalidRequest,
-	`{"jsonrpc":"2.0","method":""}`:   InvalidRequest,
-	`{"jsonrpc":"2.0","method":[]}`:   InvalidRequest,
-	`{"jsonrpc":"2.0","id":null,"method":"ping"}`:                        InvalidRequest,
-	`{"jsonrpc":"2.0","id":1,"result":{},"error":{}}`:                    InvalidRequest,
-	`{"jsonrpc":"2.0","id":1,"method":"ping","result":{}}`:               InvalidRequest,
-	`{"jsonrpc":"2.0","id":1,"result":{},"Method":"tools/call"}`:         InvalidRequest,
-	`{"jsonrpc":"2.0","method":"ping","\u006dethod":"tools/call"}`:       InvalidRequest,
-	`{"jsonrpc":"2.0","method":"ping","method\u0000":"tools/call"}`:      InvalidRequest,
-	"{\"jsonrpc\":\"2.0\",\"method\":\"ping\",\"met\xffhod\":\"other\"}": InvalidRequest,
-	`{"jsonrpc":"2.0","method":"ping","paramſ":{}}`:                      InvalidRequest,
-	request("tools/call", `[]`):                                          InvalidRequest,
-	request("tools/call", `{"name":7}`):                                  InvalidRequest,
-	request("tools/call", `{"NAME":"a"}`):                                InvalidRequest,
-	request("tools/call", `{"name":"a","name":"a"}`):                     InvalidRequest,
-	request("tools/call", `{"name":"a\ud800"}`):                          InvalidRequest,
-	request("tools/call", `{"name":"a\u0000b"}`):                         InvalidRequest,
-	request("tools/call", `{"name":"a","arguments":{},"Arguments":{}}`):  InvalidRequest,
-	request("resources/read", `{"uri":"a","urı":"b"}`):                   InvalidRequest,
-	request("resources/subscribe", `{"uri":["a"]}`):                      InvalidRequest,
-	request("tasks/get", `{"taskId":"a","tasKId":"b"}`):                  InvalidRequest,
-	request("ping", `{`+meta+`,"_META":{}}`):                             InvalidRequest,
-	request("completion/complete", `{"ref":{"name":"a","Name":"b"}}`):    InvalidRequest,
-	request(Listen, `{"notifications":{"resourceSubscriptions":"a"}}`):   InvalidRequest,
-	request(Listen, `{"notifications":{"resourceSubscriptions":[1]}}`):   InvalidRequest,
+var refusedBodies = map[string]refusal.Reason{
+	``:                                refusal.ParseError,
+	`{"jsonrpc":"2.0",`:               refusal.ParseError,
+	`{"jsonrpc":"2.0",}`:              refusal.ParseError,
+	`{"a" 1}`:                         refusal.ParseError,
+	`{1:1}`:                           refusal.ParseError,
+	request("ping", "{}") + "{}":      refusal.ParseError,
+	request("ping", "{}") + "\x00":    refusal.ParseError,
+	strings.Repeat("[", 20000):        refusal.ParseError,
+	`[` + request("ping", "{}") + `]`: refusal.InvalidRequest,
+	`7`:                               refusal.InvalidRequest,
+	`{"id":1,"method":"ping"}`:        refusal.InvalidRequest,
+	`{"jsonrpc":2.0,"method":"x"}`:    refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","id":1}`:        refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","result":{}}`:   refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","method":""}`:   refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","method":[]}`:   refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","id":null,"method":"ping"}`:                        refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","id":1,"result":{},"error":{}}`:                    refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","id":1,"method":"ping","result":{}}`:               refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","id":1,"result":{},"Method":"tools/call"}`:         refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","method":"ping","\u006dethod":"tools/call"}`:       refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","method":"ping","method\u0000":"tools/call"}`:      refusal.InvalidRequest,
+	"{\"jsonrpc\":\"2.0\",\"method\":\"ping\",\"met\xffhod\":\"other\"}": refusal.InvalidRequest,
+	`{"jsonrpc":"2.0","method":"ping","paramſ":{}}`:                      refusal.InvalidRequest,
+	request("tools/call", `[]`):                                          refusal.InvalidRequest,
+	request("tools/call", `{"name":7}`):                                  refusal.InvalidRequest,
+	request("tools/call", `{"NAME":"a"}`):                                refusal.InvalidRequest,
+	request("tools/call", `{"name":"a","name":"a"}`):                     refusal.InvalidRequest,
+	request("tools/call", `{"name":"a\ud800"}`):                          refusal.InvalidRequest,
+	request("tools/call", `{"name":"a\u0000b"}`):                         refusal.InvalidRequest,
+	request("tools/call", `{"name":"a","arguments":{},"Arguments":{}}`):  refusal.InvalidRequest,
+	request("resources/read", `{"uri":"a","urı":"b"}`):                   refusal.InvalidRequest,
+	request("resources/subscribe", `{"uri":["a"]}`):                      refusal.InvalidRequest,
+	request("tasks/get", `{"taskId":"a","tasKId":"b"}`):                  refusal.InvalidRequest,
+	request("ping", `{`+meta+`,"_META":{}}`):                             refusal.InvalidRequest,
+	request("completion/complete", `{"ref":{"name":"a","Name":"b"}}`):    refusal.InvalidRequest,
+	request(Listen, `{"notifications":{"resourceSubscriptions":"a"}}`):   refusal.InvalidRequest,
+	request(Listen, `{"notifications":{"resourceSubscriptions":[1]}}`):   refusal.InvalidRequest,
 }
 
 func TestScanRefuses(t *testing.T) {
@@ -94,8 +96,8 @@ var acceptedBodies = []struct {
 func TestScanReads(t *testing.T) {
 	for _, want := range acceptedBodies {
 		var m Message
-		if refusal := m.Scan([]byte(want.body), nil); refusal != nil {
-			t.Errorf("%s: %s", want.body, refusal.Message)
+		if refused := m.Scan([]byte(want.body), nil); refused != nil {
+			t.Errorf("%s: %s", want.body, refused.Message)
 		} else if string(m.ID) != want.id || m.Method != want.method || m.Name != want.name || m.Kind != want.kind || !slices.Equal(m.Mentions, want.mentions) {
 			t.Errorf("%s: read id %s, method %q, name %q, kind %d, mentions %v", want.body, m.ID, m.Method, m.Name, m.Kind, m.Mentions)
 		}
@@ -109,34 +111,34 @@ func TestCheck(t *testing.T) {
 	call := func(name string) string { return request(CallTool, `{"name":"`+name+`",`+meta+`}`) }
 	for _, c := range []struct {
 		body, headers, versions string
-		want                    Reason
+		want                    refusal.Reason
 	}{
 		{call("a"), current + m + "tools/call|" + n + "a", "", ""},
 		{call("é"), current + m + "tools/call|" + n + "=?base64?w6k=?=", "", ""},
-		{call("é"), current + m + "tools/call|" + n + "é", "", HeaderMismatch},
-		{call("é"), current + m + "tools/call|" + n + "=?base64?w6k?=", "", HeaderMismatch},
-		{call("a"), current + m + "tools/call|" + n + "a|" + n + "a", "", HeaderMismatch},
-		{call("a"), current + m + "tools/call", "", HeaderMismatch},
-		{call("a"), current + m + "Tools/Call|" + n + "a", "", HeaderMismatch},
-		{call("a"), m + "tools/call|" + n + "a", "", HeaderMismatch},
-		{call("a"), v + "2025-11-25|" + m + "tools/call|" + n + "a", "", HeaderMismatch},
-		{strings.Replace(call("a"), `"id":1,`, "", 1), current + m + "tools/call", "", HeaderMismatch},
-		{legacyCall, current + m + "tools/call|" + n + "a", "", InvalidMeta},
-		{request("ping", `{"_meta":{"io.modelcontextprotocol/protocolVersion":"x"}}`), v + "x|" + m + "ping", "", InvalidMeta},
+		{call("é"), current + m + "tools/call|" + n + "é", "", refusal.HeaderMismatch},
+		{call("é"), current + m + "tools/call|" + n + "=?base64?w6k?=", "", refusal.HeaderMismatch},
+		{call("a"), current + m + "tools/call|" + n + "a|" + n + "a", "", refusal.HeaderMismatch},
+		{call("a"), current + m + "tools/call", "", refusal.HeaderMismatch},
+		{call("a"), current + m + "Tools/Call|" + n + "a", "", refusal.HeaderMismatch},
+		{call("a"), m + "tools/call|" + n + "a", "", refusal.HeaderMismatch},
+		{call("a"), v + "2025-11-25|" + m + "tools/call|" + n + "a", "", refusal.HeaderMismatch},
+		{strings.Replace(call("a"), `"id":1,`, "", 1), current + m + "tools/call", "", refusal.HeaderMismatch},
+		{legacyCall, current + m + "tools/call|" + n + "a", "", refusal.InvalidMeta},
+		{request("ping", `{"_meta":{"io.modelcontextprotocol/protocolVersion":"x"}}`), v + "x|" + m + "ping", "", refusal.InvalidMeta},
 		{request("acme/get", `{"name":"a",`+meta+`}`), current + m + "acme/get|" + n + "a", "", ""},
-		{request("acme/get", `{"name":"a",`+meta+`}`), current + m + "acme/get|" + n + "b", "", HeaderMismatch},
+		{request("acme/get", `{"name":"a",`+meta+`}`), current + m + "acme/get|" + n + "b", "", refusal.HeaderMismatch},
 		{request("acme/get", `{"name":7,"uri":"a",`+meta+`}`), current + m + "acme/get", "", ""},
 		{legacyCall, "", "", ""},
-		{legacyCall, n + "b", "", HeaderMismatch},
-		{request("ping", "{}"), n + "b", "", HeaderMismatch},
+		{legacyCall, n + "b", "", refusal.HeaderMismatch},
+		{request("ping", "{}"), n + "b", "", refusal.HeaderMismatch},
 		{`{"jsonrpc":"2.0","method":"notifications/cancelled"}`, current, "", ""},
-		{`{"jsonrpc":"2.0","id":1,"result":{}}`, m + "tools/call", "", HeaderMismatch},
-		{`{"jsonrpc":"2.0","id":1,"result":{}}`, current, "", InvalidRequest},
-		{legacyCall, "", "2026-07-28", UnsupportedVersion},
+		{`{"jsonrpc":"2.0","id":1,"result":{}}`, m + "tools/call", "", refusal.HeaderMismatch},
+		{`{"jsonrpc":"2.0","id":1,"result":{}}`, current, "", refusal.InvalidRequest},
+		{legacyCall, "", "2026-07-28", refusal.UnsupportedVersion},
 		{legacyCall, "", "2025-03-26", ""},
-		{legacyCall, v + "2025-06-18", "2025-11-25", UnsupportedVersion},
+		{legacyCall, v + "2025-06-18", "2025-11-25", refusal.UnsupportedVersion},
 		{request(Initialize, `{"protocolVersion":"2025-11-25"}`), "", "2025-11-25", ""},
-		{request(Initialize, `{"protocolVersion":"2025-06-18"}`), "", "2025-11-25", UnsupportedVersion},
+		{request(Initialize, `{"protocolVersion":"2025-06-18"}`), "", "2025-11-25", refusal.UnsupportedVersion},
 	} {
 		header := http.Header{}
 		for line := range strings.SplitSeq(c.headers, "|") {
@@ -146,8 +148,8 @@ func TestCheck(t *testing.T) {
 		}
 		var read Message
 		read.ReadEra(header)
-		if refusal := read.Scan([]byte(c.body), nil); refusal != nil {
-			t.Fatalf("%s: %s", c.body, refusal.Message)
+		if refused := read.Scan([]byte(c.body), nil); refused != nil {
+			t.Fatalf("%s: %s", c.body, refused.Message)
 		}
 		if got := reasonOf(read.Check(header, strings.Fields(c.versions))); got != c.want {
 			t.Errorf("%s with %q: got %q, want %q", c.body, c.headers, got, c.want)
@@ -178,8 +180,8 @@ func TestWithArguments(t *testing.T) {
 		`{"name":"t","arguments":{"x":{"a":9},"b":"9"}}`:              `{"name":"t","arguments":{"x":{"a":9},"b":2,"a":1}}`,
 	} {
 		var m Message
-		if refusal := m.Scan([]byte(request(CallTool, params)), []string{"a", "b"}); refusal != nil {
-			t.Fatal(refusal.Message)
+		if refused := m.Scan([]byte(request(CallTool, params)), []string{"a", "b"}); refused != nil {
+			t.Fatal(refused.Message)
 		}
 		if got := m.WithArguments([]Setting{{"a", 1}, {"b", 2}}); string(got) != request(CallTool, want) {
 			t.Errorf("%s became %s", params, got)
@@ -209,8 +211,8 @@ func BenchmarkScan(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				*m = Message{}
-				if refusal := m.Scan(body, watched); refusal != nil {
-					b.Fatal(refusal.Message)
+				if refused := m.Scan(body, watched); refused != nil {
+					b.Fatal(refused.Message)
 				}
 			}
 		})

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // interpret turns what the scan found into the Message, and checks its shape.
-func (s *scanner) interpret() *Refusal {
+func (s *scanner) interpret() *refusal.Refusal {
 	m := s.message
 	if id := s.found[slotID]; id.present() && !id.ambiguous && isStringOrNumber(m.Body[id.start]) {
 		m.ID = id.of(m.Body)
@@ -15,11 +17,11 @@ func (s *scanner) interpret() *Refusal {
 	if s.found[slotVersion].present() {
 		m.Modern, m.metaVersion = true, true
 	}
-	if refusal := s.envelope(); refusal != nil || m.Kind == Response {
-		return refusal
+	if refused := s.envelope(); refused != nil || m.Kind == Response {
+		return refused
 	}
-	if refusal := s.unambiguous(slotMeta, slotVersion, slotCapabilities); refusal != nil {
-		return refusal
+	if refused := s.unambiguous(slotMeta, slotVersion, slotCapabilities); refused != nil {
+		return refused
 	}
 	m.params, m.capabilities, m.arguments = s.found[slotParams].span, s.found[slotCapabilities].span, s.found[slotArguments].span
 	m.Paged = s.found[slotCursor].present()
@@ -33,16 +35,16 @@ func isStringOrNumber(first byte) bool {
 	return first == '"' || first == '-' || '0' <= first && first <= '9'
 }
 
-func (s *scanner) envelope() *Refusal {
+func (s *scanner) envelope() *refusal.Refusal {
 	m := s.message
-	if refusal := s.unambiguous(slotJSONRPC, slotID, slotMethod, slotParams, slotResult, slotError); refusal != nil {
-		return refusal
+	if refused := s.unambiguous(slotJSONRPC, slotID, slotMethod, slotParams, slotResult, slotError); refused != nil {
+		return refused
 	}
 	if version, _ := s.text(s.found[slotJSONRPC].span); version != "2.0" {
 		if bytes.TrimLeft(m.Body, " \t\r\n")[0] == '[' {
-			return Refuse(InvalidRequest, "JSON-RPC batches are not accepted. Send each message in a POST of its own.")
+			return refusal.New(refusal.InvalidRequest, "JSON-RPC batches are not accepted. Send each message in a POST of its own.")
 		}
-		return Refuse(InvalidRequest, `The body must be one JSON object with "jsonrpc":"2.0".`)
+		return refusal.New(refusal.InvalidRequest, `The body must be one JSON object with "jsonrpc":"2.0".`)
 	}
 	id := s.found[slotID]
 	hasResult, hasError := s.found[slotResult].present(), s.found[slotError].present()
@@ -52,16 +54,16 @@ func (s *scanner) envelope() *Refusal {
 			m.Kind = Response
 			return nil
 		}
-		return Refuse(InvalidRequest, `The message needs a "method", or else an "id" with either "result" or "error".`)
+		return refusal.New(refusal.InvalidRequest, `The message needs a "method", or else an "id" with either "result" or "error".`)
 	}
 	method, _ := s.text(s.found[slotMethod].span)
 	switch {
 	case hasResult || hasError:
-		return Refuse(InvalidRequest, `A message with a "method" may not have "result" or "error".`)
+		return refusal.New(refusal.InvalidRequest, `A message with a "method" may not have "result" or "error".`)
 	case method == "":
-		return Refuse(InvalidRequest, `"method" must be a non-empty string of valid Unicode.`)
+		return refusal.New(refusal.InvalidRequest, `"method" must be a non-empty string of valid Unicode.`)
 	case id.present() && m.ID == nil:
-		return Refuse(InvalidRequest, `"id" must be a string or a number. Leave it out for a notification.`)
+		return refusal.New(refusal.InvalidRequest, `"id" must be a string or a number. Leave it out for a notification.`)
 	}
 	m.Method, m.Kind = method, Notification
 	if id.present() {
@@ -71,11 +73,11 @@ func (s *scanner) envelope() *Refusal {
 }
 
 // targets reads the members of params that the method gives a meaning.
-func (s *scanner) targets() *Refusal {
+func (s *scanner) targets() *refusal.Refusal {
 	switch s.message.Method {
 	case CallTool:
-		if refusal := s.unambiguous(slotArguments); refusal != nil {
-			return refusal
+		if refused := s.unambiguous(slotArguments); refused != nil {
+			return refused
 		}
 		return s.requiredName(slotName)
 	case GetPrompt:
@@ -88,8 +90,8 @@ func (s *scanner) targets() *Refusal {
 	case "resources/unsubscribe":
 		return s.name(slotURI)
 	case Subscribe:
-		if refusal := s.name(slotURI); refusal != nil {
-			return refusal
+		if refused := s.name(slotURI); refused != nil {
+			return refused
 		}
 		return s.mention(Resource, slotURI)
 	case Complete:
@@ -108,41 +110,41 @@ func (s *scanner) targets() *Refusal {
 	return nil
 }
 
-func (s *scanner) requiredName(at slot) *Refusal {
+func (s *scanner) requiredName(at slot) *refusal.Refusal {
 	if !s.found[at].present() {
-		return Refuse(InvalidRequest, `%s needs "params" to be an object with a string %q.`, s.message.Method, slotNames[at])
+		return refusal.New(refusal.InvalidRequest, `%s needs "params" to be an object with a string %q.`, s.message.Method, slotNames[at])
 	}
 	s.message.mirrored = true
 	return s.name(at)
 }
 
-func (s *scanner) name(at slot) (refusal *Refusal) {
-	s.message.Name, s.message.named, refusal = s.optionalText(at)
-	return refusal
+func (s *scanner) name(at slot) (refused *refusal.Refusal) {
+	s.message.Name, s.message.named, refused = s.optionalText(at)
+	return refused
 }
 
-func (s *scanner) mention(kind TargetKind, at slot) *Refusal {
-	name, present, refusal := s.optionalText(at)
+func (s *scanner) mention(kind TargetKind, at slot) *refusal.Refusal {
+	name, present, refused := s.optionalText(at)
 	if present {
 		s.message.Mentions = append(s.message.Mentions, Target{kind, name})
 	}
-	return refusal
+	return refused
 }
 
 // completed takes both members of ref, so that its type need not be trusted.
-func (s *scanner) completed() *Refusal {
-	if refusal := s.unambiguous(slotRef, slotRefType); refusal != nil {
-		return refusal
+func (s *scanner) completed() *refusal.Refusal {
+	if refused := s.unambiguous(slotRef, slotRefType); refused != nil {
+		return refused
 	}
-	if refusal := s.mention(Prompt, slotRefName); refusal != nil {
-		return refusal
+	if refused := s.mention(Prompt, slotRefName); refused != nil {
+		return refused
 	}
 	return s.mention(Resource, slotRefURI)
 }
 
-func (s *scanner) subscriptions() *Refusal {
-	if refusal := s.unambiguous(slotNotifications, slotSubscriptions); refusal != nil {
-		return refusal
+func (s *scanner) subscriptions() *refusal.Refusal {
+	if refused := s.unambiguous(slotNotifications, slotSubscriptions); refused != nil {
+		return refused
 	}
 	m, list := s.message, s.found[slotSubscriptions]
 	if !list.present() || list.opens(m.Body, 'n') {
@@ -152,21 +154,21 @@ func (s *scanner) subscriptions() *Refusal {
 	const most = 1000
 	uris, err := parseArray(list.of(m.Body), most)
 	if err != nil {
-		return Refuse(InvalidRequest, `"resourceSubscriptions" must be an array of at most %d URIs.`, most)
+		return refusal.New(refusal.InvalidRequest, `"resourceSubscriptions" must be an array of at most %d URIs.`, most)
 	}
 	for _, quoted := range uris {
 		uri, ok := s.decode(quoted)
 		if !ok {
-			return Refuse(InvalidRequest, `Each of "resourceSubscriptions" must be a string of valid Unicode.`)
+			return refusal.New(refusal.InvalidRequest, `Each of "resourceSubscriptions" must be a string of valid Unicode.`)
 		}
 		m.Mentions = append(m.Mentions, Target{Resource, uri})
 	}
 	return nil
 }
 
-func (s *scanner) offeredVersion() *Refusal {
-	if refusal := s.unambiguous(slotOfferedVersion); refusal != nil {
-		return refusal
+func (s *scanner) offeredVersion() *refusal.Refusal {
+	if refused := s.unambiguous(slotOfferedVersion); refused != nil {
+		return refused
 	}
 	if !s.message.metaVersion {
 		s.message.Version, _ = s.text(s.found[slotOfferedVersion].span)
@@ -174,18 +176,18 @@ func (s *scanner) offeredVersion() *Refusal {
 	return nil
 }
 
-func (s *scanner) optionalText(at slot) (text string, present bool, refusal *Refusal) {
-	if refusal = s.unambiguous(at); refusal != nil || !s.found[at].present() {
-		return "", false, refusal
+func (s *scanner) optionalText(at slot) (text string, present bool, refused *refusal.Refusal) {
+	if refused = s.unambiguous(at); refused != nil || !s.found[at].present() {
+		return "", false, refused
 	}
 	text, ok := s.text(s.found[at].span)
 	if !ok {
-		return "", false, Refuse(InvalidRequest, `%q must be a string of valid Unicode without NUL.`, slotNames[at])
+		return "", false, refusal.New(refusal.InvalidRequest, `%q must be a string of valid Unicode without NUL.`, slotNames[at])
 	}
 	return text, true, nil
 }
 
-func (s *scanner) unambiguous(slots ...slot) *Refusal {
+func (s *scanner) unambiguous(slots ...slot) *refusal.Refusal {
 	for _, at := range slots {
 		if s.found[at].ambiguous {
 			return ambiguity(slotNames[at])
@@ -194,8 +196,8 @@ func (s *scanner) unambiguous(slots ...slot) *Refusal {
 	return nil
 }
 
-func ambiguity(name string) *Refusal {
-	return Refuse(InvalidRequest,
+func ambiguity(name string) *refusal.Refusal {
+	return refusal.New(refusal.InvalidRequest,
 		"The member %q is repeated or spelt in another letter case, so the message can be read in two ways. Send it once, spelt exactly so.", name)
 }
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 type Refusal struct {
 	Gate, Account, KeyID, Tier string
 	Address                    netip.Addr
-	Reason                     message.Reason
+	Reason                     refusal.Reason
 }
 
 // Run is equal refusals with less than [RefusalMemory] between one and the next.
@@ -41,24 +41,24 @@ type runs struct {
 }
 
 // Note counts a refusal. In a full table, a new run takes the place of any other.
-func (r *Refusals) Note(refusal Refusal, at time.Time) {
+func (r *Refusals) Note(refused Refusal, at time.Time) {
 	table := &r.accounts
-	if refusal.Account == "" {
+	if refused.Account == "" {
 		table = &r.addresses
 	}
 	table.mu.Lock()
 	defer table.mu.Unlock()
-	run := table.all[refusal]
+	run := table.all[refused]
 	if run == nil {
-		run = table.openLocked(refusal)
+		run = table.openLocked(refused)
 	}
 	if at.Sub(run.Last) >= RefusalMemory {
-		*run = Run{Refusal: refusal, First: at}
+		*run = Run{Refusal: refused, First: at}
 	}
 	run.Count, run.Last = run.Count+1, at
 }
 
-func (t *runs) openLocked(refusal Refusal) *Run {
+func (t *runs) openLocked(refused Refusal) *Run {
 	if t.all == nil {
 		t.all = make(map[Refusal]*Run)
 	}
@@ -76,8 +76,8 @@ func (t *runs) openLocked(refusal Refusal) *Run {
 		}
 		delete(t.all, oldest.Refusal)
 	}
-	t.all[refusal] = new(Run)
-	return t.all[refusal]
+	t.all[refused] = new(Run)
+	return t.all[refused]
 }
 
 // Recent returns the runs that are still remembered, the latest first.

@@ -6,12 +6,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 var (
 	noon     = time.Date(2026, 1, 31, 12, 0, 0, 0, time.UTC)
-	customer = Refusal{Gate: "main", Account: "acme", Reason: message.PoolExhausted}
+	customer = Refusal{Gate: "main", Account: "acme", Reason: refusal.PoolExhausted}
 )
 
 func TestARunOfRefusalsEndsAfterAQuietHour(t *testing.T) {
@@ -39,7 +39,7 @@ func TestAKeylessFloodIsBoundedAndLeavesAccountsRefusals(t *testing.T) {
 	address := netip.MustParseAddr("10.0.0.0")
 	for i := range 5 * maxRuns {
 		address = address.Next()
-		r.Note(Refusal{Gate: "main", Address: address, Reason: message.RateLimited}, noon.Add(time.Duration(i+1)))
+		r.Note(Refusal{Gate: "main", Address: address, Reason: refusal.RateLimited}, noon.Add(time.Duration(i+1)))
 	}
 	recent := r.Recent(noon.Add(time.Minute))
 	if len(recent) != maxRuns+1 || recent[0].Address != address || recent[maxRuns].Refusal != customer {

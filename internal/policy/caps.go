@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // Cap bounds an integer argument of a tool.
@@ -22,20 +23,20 @@ type Cap struct {
 func (c *Cap) WhenAbsent() int64 { return cmp.Or(c.Default, c.Max) }
 
 // Apply returns the value that the upstream must get, and whether the call says otherwise.
-func (c *Cap) Apply(call *message.Message) (value int64, changed bool, refusal *message.Refusal) {
-	sent, inObject, refusal := call.Argument(c.Argument)
+func (c *Cap) Apply(call *message.Message) (value int64, changed bool, refused *refusal.Refusal) {
+	sent, inObject, refused := call.Argument(c.Argument)
 	switch {
-	case refusal != nil:
-		return 0, false, refusal
+	case refused != nil:
+		return 0, false, refused
 	case !inObject:
-		return 0, false, message.Refuse(message.InvalidArgument,
+		return 0, false, refusal.New(refusal.InvalidArgument,
 			"The arguments of %s must be an object, with %s an integer from 1 to %d.", c.Tool, c.Argument, c.Max)
 	case sent == nil:
 		return c.WhenAbsent(), true, nil
 	}
 	value, ok := message.PositiveInteger(sent)
 	if !ok {
-		return 0, false, message.Refuse(message.InvalidArgument,
+		return 0, false, refusal.New(refusal.InvalidArgument,
 			"%s must be an integer from 1 to %d. Call %s again with such a value, or leave it out to get %d.", c.Argument, c.Max, c.Tool, c.WhenAbsent())
 	}
 	return min(value, c.Max), value > c.Max, nil

@@ -104,15 +104,6 @@ func (p *Policy) KeylessTier(addr netip.Addr) *Tier {
 	return p.tiers[Anonymous]
 }
 
-// CountedAddress is the address under which a keyless caller is counted. One
-// IPv6 subscriber has a whole /64 to choose from.
-func CountedAddress(addr netip.Addr) netip.Addr {
-	if addr = addr.Unmap(); addr.Is6() {
-		return netip.PrefixFrom(addr, 64).Masked().Addr()
-	}
-	return addr
-}
-
 // CappedArguments returns every argument name that some cap reads.
 func (p *Policy) CappedArguments() []string { return p.capped }
 

@@ -1,10 +1,30 @@
-package message
+// Package sse cuts and writes server-sent events, the framing in which an MCP
+// server streams messages over HTTP.
+//
+// The format is in https://html.spec.whatwg.org/multipage/server-sent-events.html#parsing-an-event-stream.
+package sse
 
 import (
 	"bytes"
 	"errors"
 	"iter"
+	"net/http"
+	"strings"
 )
+
+// MediaType is the Content-Type of an event stream.
+const MediaType = "text/event-stream"
+
+var byteOrderMark = []byte("\uFEFF")
+
+// IsStream reports whether a response with this header is an event stream.
+func IsStream(header http.Header) bool {
+	value := header.Get("Content-Type")
+	return len(value) >= len(MediaType) && strings.EqualFold(value[:len(MediaType)], MediaType)
+}
+
+// New returns the event that carries one JSON-RPC message.
+func New(data []byte) Event { return Event("event: message\n").WithData(data) }
 
 // Event is one server-sent event as it was sent, with its closing blank line.
 type Event []byte
@@ -12,9 +32,9 @@ type Event []byte
 // ErrEventTooLarge reports an event over the splitter's Max.
 var ErrEventTooLarge = errors.New("a server-sent event is too large")
 
-// EventSplitter cuts a stream of server-sent events into whole events, however
+// Splitter cuts a stream of server-sent events into whole events, however
 // the bytes arrive. The pieces, joined, are the stream.
-type EventSplitter struct {
+type Splitter struct {
 	// Max bounds an unfinished event, in bytes. Zero is no bound.
 	Max int
 
@@ -26,7 +46,7 @@ type EventSplitter struct {
 
 // Feed passes each event that chunk completes to each, which may not keep it.
 // A comment between events is passed on at once, since it is a keep-alive.
-func (s *EventSplitter) Feed(chunk []byte, each func(Event) error) error {
+func (s *Splitter) Feed(chunk []byte, each func(Event) error) error {
 	for len(chunk) > 0 {
 		if s.afterCR && chunk[0] == '\n' {
 			s.pending, chunk, s.afterCR = append(s.pending, '\n'), chunk[1:], false
@@ -52,7 +72,7 @@ func (s *EventSplitter) Feed(chunk []byte, each func(Event) error) error {
 }
 
 // Rest takes the unfinished event. Some clients act on one when the stream ends.
-func (s *EventSplitter) Rest() Event {
+func (s *Splitter) Rest() Event {
 	event := s.pending
 	s.pending, s.fields = s.pending[:0], false
 	return event

@@ -1,0 +1,19 @@
+package caddymodule
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/admin"
+)
+
+func (a *App) backend() admin.Backend {
+	backend := admin.Backend{Keys: a.keys, KeyStore: a.KeyStore, Limiter: a.limiter, Redis: a.redis, Metrics: allMetrics}
+	for _, g := range a.gates {
+		backend.Gates = append(backend.Gates, admin.Gate{
+			Name: g.config.Name, Policy: g.config.Policy, Lines: g.lines, AccountService: g.config.Verifier.AccountService,
+		})
+	}
+	slices.SortFunc(backend.Gates, func(a, b admin.Gate) int { return cmp.Compare(a.Name, b.Name) })
+	return backend
+}

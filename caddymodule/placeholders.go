@@ -1,0 +1,42 @@
+package caddymodule
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+)
+
+// expander replaces {env.*} and {file.*}, and keeps the first failure.
+type expander struct{ err error }
+
+// placeholderLike is a whole value such as ${NAME}, $NAME or {ENV.NAME}. Taken
+// as it stands, it would make a secret that anyone could guess.
+var placeholderLike = regexp.MustCompile(`^(\$?\{.*\}|\$[A-Z][A-Z0-9_]*)$`)
+
+func (e *expander) expand(option, text string) string {
+	value, err := caddy.NewReplacer().ReplaceOrErr(text, true, false)
+	if err == nil && value == text && placeholderLike.MatchString(text) {
+		err = errors.New("it looks like a placeholder, but is none: write {env.NAME} or {file.PATH}")
+	}
+	// Editors add these to the file that holds a secret.
+	value = strings.TrimSpace(strings.TrimPrefix(value, "\uFEFF"))
+	if err == nil && value == "" && text != "" {
+		err = errors.New("it is blank")
+	}
+	if err != nil && e.err == nil {
+		e.err = fmt.Errorf("%s: %w", option, err)
+	}
+	return value
+}
+
+func (e *expander) expandAll(option string, texts []string) []string {
+	values := slices.Clone(texts)
+	for i := range values {
+		values[i] = e.expand(option, values[i])
+	}
+	return values
+}
