@@ -11,8 +11,10 @@ package limit
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -36,10 +38,10 @@ type Limiter interface {
 	// caller's standing afterwards. Call it at most once for a verdict.
 	Refund(context.Context, Charge, Verdict) (Verdict, error)
 	// Usage lists live counters, those of the busiest caller first.
-	Usage(context.Context, Filter) ([]Usage, error)
+	Usage(context.Context, Filter, ...Expected) ([]Usage, error)
 	// Reset drops the counters of the caller that the filter names, and returns
 	// how many there were.
-	Reset(context.Context, Filter) (int, error)
+	Reset(context.Context, Filter, ...Expected) (int, error)
 	// Throttled returns how long an address must wait before it may try another
 	// credential, or 0. It spends nothing.
 	Throttled(ctx context.Context, gate string, addr netip.Addr) time.Duration
@@ -68,8 +70,8 @@ func (s *Subject) keyFor(w *Window) string {
 	return s.Key
 }
 
-// holder returns the subject whose counter a window is.
-func (s Subject) holder(w *Window) Subject {
+// Holder returns the subject whose counter a window is.
+func (s Subject) Holder(w *Window) Subject {
 	s.Key = s.keyFor(w)
 	return s
 }
@@ -79,11 +81,48 @@ func (s Subject) holder(w *Window) Subject {
 type Window struct {
 	// Name is the canonical text of the span and selectors. With the subject and
 	// PerAccount it identifies the counter, so Units can change and keep it.
-	Name       string
-	Span       time.Duration
+	Name string
+	// FormerName is the second result of [Names].
+	FormerName string
+	// Span is the length of a sliding window, and 0 for a quota.
+	Span time.Duration
+	// Period makes the window a quota, which counts within a calendar period of
+	// Zone. A nil Zone is UTC.
+	Period     Period
+	Zone       *time.Location
 	Units      int64
 	PerAccount bool
 	DryRun     bool
+}
+
+// Length returns the span of a sliding window, or the length of the quota's
+// period that contains t.
+func (w *Window) Length(t time.Time) time.Duration {
+	if w.Period == "" {
+		return w.Span
+	}
+	start, end := w.Period.Bounds(t, w.Zone)
+	return end.Sub(start)
+}
+
+// maxName is the most bytes in a window's name, which Redis stores for every caller.
+const maxName = 200
+
+// Names returns the Name and FormerName of the window that a text describes. A
+// long text is cut short and ends in its hash. Earlier releases named the counter
+// with the whole text, which is then the former name.
+func Names(text string) (name, former string) {
+	if len(text) <= maxName {
+		return text, ""
+	}
+	hash := sha256.Sum256([]byte(text))
+	return fmt.Sprintf("%s… #%x", strings.ToValidUTF8(text[:maxName/2], ""), hash[:12]), text
+}
+
+// Expected says under which subject and windows a caller is known to spend.
+type Expected struct {
+	Subject Subject
+	Windows []*Window
 }
 
 // Pool is capacity that a tier's callers share.
@@ -116,6 +155,8 @@ type Verdict struct {
 	// RetryAfter is when the same charge passes if nobody else spends. A cost
 	// above a limit's units never passes, and is told the limit's span.
 	RetryAfter time.Duration
+	// Renews is the end of the period, in the quota's zone, if Refused is a quota.
+	Renews time.Time
 
 	// Tightest is the enforced window with the fewest units left after the
 	// charge or its refusal, or nil if there is none.

@@ -34,7 +34,7 @@ func (k keyspace) scriptArgs(c *Charge, tallies []tally, refund receipt) (args [
 		} else if !t.window.DryRun {
 			role = roleEnforced
 		}
-		args = append(args, k.counter(c.Subject.holder(t.window), t.window))
+		args = append(args, k.counter(c.Subject.Holder(t.window), t.window))
 		numbers = appendNumbers(numbers, int64(toMicros(t.window.Span)), t.window.Units, role)
 	}
 	return append(args, numbers, c.Tier), numbers

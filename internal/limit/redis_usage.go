@@ -17,7 +17,7 @@ const entryTierOffset = 32
 
 // Usage implements [Limiter]. It scans Redis's keys, so its time grows with
 // their number.
-func (l *Redis) Usage(ctx context.Context, f Filter) ([]Usage, error) {
+func (l *Redis) Usage(ctx context.Context, f Filter, _ ...Expected) ([]Usage, error) {
 	return scanner(l.scan).usage(ctx, f)
 }
 
@@ -64,7 +64,7 @@ func (l *Redis) scan(ctx context.Context, f Filter, wanted func(Subject) bool, y
 
 // Reset implements [Limiter]. Other instances may go on refusing the caller for
 // a quarter of a second.
-func (l *Redis) Reset(ctx context.Context, f Filter) (dropped int, err error) {
+func (l *Redis) Reset(ctx context.Context, f Filter, _ ...Expected) (dropped int, err error) {
 	if _, err := l.local.Reset(ctx, f); err != nil {
 		return 0, err
 	}

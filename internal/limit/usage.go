@@ -61,7 +61,7 @@ func (scan scanner) subjects(ctx context.Context, f Filter) (wanted func(Subject
 		account := Filter{Gate: f.Gate, Account: f.Account}
 		return func(s Subject) bool { return f.covers(s) || s.Key == "" && account.covers(s) }, nil
 	case f.Key != "":
-		err = scan(ctx, f, f.covers, func(u Usage) { chosen[u.Subject.holder(&Window{PerAccount: true})] = 0 })
+		err = scan(ctx, f, f.covers, func(u Usage) { chosen[u.Subject.Holder(&Window{PerAccount: true})] = 0 })
 		return func(s Subject) bool { return f.covers(s) || isChosen(s) }, err
 	case f.namesCaller() || f.Busiest <= 0:
 		return f.covers, nil
@@ -89,7 +89,7 @@ func (scan scanner) subjects(ctx context.Context, f Filter) (wanted func(Subject
 }
 
 // Usage implements [Limiter].
-func (m *Memory) Usage(ctx context.Context, f Filter) ([]Usage, error) {
+func (m *Memory) Usage(ctx context.Context, f Filter, _ ...Expected) ([]Usage, error) {
 	return scanner(m.scan).usage(ctx, f)
 }
 
@@ -120,7 +120,7 @@ func (m *Memory) eachShardOf(f Filter, fn func(*table, *shard)) {
 }
 
 // Reset implements [Limiter].
-func (m *Memory) Reset(_ context.Context, f Filter) (dropped int, err error) {
+func (m *Memory) Reset(_ context.Context, f Filter, _ ...Expected) (dropped int, err error) {
 	if !f.namesCaller() {
 		return 0, ErrNoCaller
 	}
