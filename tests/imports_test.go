@@ -14,6 +14,7 @@ const module = "github.com/caddy-mcpgate/mcpgate"
 var layers = [][]string{
 	{"cmd/caddy"},
 	{"caddymodule"},
+	{"internal/cli"},
 	{"internal/admin", "internal/doctor"},
 	{"internal/gate"},
 	{"internal/auth", "internal/metrics", "internal/policy"},

@@ -10,6 +10,12 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
 )
 
+func init() {
+	serve(ListAccounts, Backend.listAccounts)
+	serve(SuspendAccount, Backend.suspendAccount)
+	serve(ResumeAccount, Backend.resumeAccount)
+}
+
 func describeAccount(stored keys.Account, liveKeys int) Account {
 	account := Account{Name: stored.Name, Suspended: stored.Suspended, Tier: stored.TierAt(time.Now()), Keys: liveKeys}
 	if account.Tier != "" {
@@ -92,22 +98,4 @@ func (b Backend) resumeAccount(ctx context.Context, name AccountName) (Account, 
 		err = notFound("account %q is not suspended and has no key here: check the spelling", name.Account)
 	}
 	return describeAccount(account, counts[name.Account]), err
-}
-
-func (b Backend) setAccountTier(ctx context.Context, change TierChange) (Account, error) {
-	if change.Tier == "" && change.Until != "" {
-		return Account{}, Invalid("the tier is empty, which gives the keys their own tiers back for good: name a tier, or leave out until")
-	}
-	until, err := parseEnd("until", change.Until)
-	if err == nil && change.Tier != "" {
-		err = checkTier(b.Gates, change.Tier)
-	}
-	if err != nil {
-		return Account{}, err
-	}
-	account, err := b.Keys.SetTier(ctx, change.Account, change.Tier, until)
-	if err != nil {
-		return Account{}, err
-	}
-	return b.changed(ctx, account)
 }

@@ -40,7 +40,6 @@ var (
 	ListAccounts   = Route[None, []Account]{http.MethodGet, "accounts"}
 	SuspendAccount = Route[AccountName, Account]{http.MethodPost, "accounts/suspend"}
 	ResumeAccount  = Route[AccountName, Account]{http.MethodPost, "accounts/resume"}
-	SetAccountTier = Route[TierChange, Account]{http.MethodPost, "accounts/set"}
 	GetUsage       = Route[UsageQuery, []Caller]{http.MethodPost, "usage"}
 	ListRefusals   = Route[RefusalQuery, []Refusal]{http.MethodPost, "refusals"}
 	ResetUsage     = Route[Selection, Dropped]{http.MethodPost, "reset"}
@@ -66,6 +65,14 @@ func notFound(format string, args ...any) *Error {
 func unavailable(format string, args ...any) *Error {
 	return &Error{http.StatusServiceUnavailable, fmt.Sprintf(format, args...)}
 }
+
+// Warned is part of the answer to a change that was made, but may not have the effect that was meant.
+type Warned struct {
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// WarningLines returns the warnings, each a sentence.
+func (w Warned) WarningLines() []string { return w.Warnings }
 
 // Health is the state of a service that the gate depends on.
 type Health string
@@ -149,6 +156,7 @@ type Key struct {
 type NewKey struct {
 	Key
 	Secret string `json:"key"`
+	Warned
 }
 
 // Revocation names a key by its id or by the key itself.
@@ -177,19 +185,12 @@ type Account struct {
 	TierUntil time.Time `json:"tier_until,omitzero"`
 	// Keys counts those that are neither revoked nor expired.
 	Keys int `json:"keys"`
+	Warned
 }
 
 // AccountName names an account.
 type AccountName struct {
 	Account string `json:"account"`
-}
-
-// TierChange puts an account in a tier, for the duration Until or for good. An
-// empty Tier gives its keys their own tiers back.
-type TierChange struct {
-	Account string `json:"account"`
-	Tier    string `json:"tier"`
-	Until   string `json:"until,omitempty"`
 }
 
 // Selection names at most one caller, in one gate or in all.

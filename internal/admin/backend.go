@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -12,6 +13,10 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 )
+
+func init() {
+	serve(GetStatus, Backend.status)
+}
 
 // Gate is what the API needs to know of one gate.
 type Gate struct {
@@ -30,16 +35,19 @@ type Backend struct {
 	Limiter  limit.Limiter
 	Redis    *fleet.Redis // nil without Redis
 	Metrics  *metrics.Metrics
+	Logger   *slog.Logger
+}
+
+// logChange records a change that an operator has made. The attributes are
+// names and values in turn, as in [slog.Logger.Info], and never hold a secret.
+func (b Backend) logChange(change string, attributes ...any) {
+	b.Logger.Info("admin change", append([]any{"change", change}, attributes...)...)
 }
 
 func (b Backend) status(context.Context, None) (Status, error) {
 	status := Status{Redis: healthOf(b.Redis != nil, b.Redis != nil && b.Redis.Healthy()), KeyStore: b.KeyStore}
-	totals := b.Metrics.Totals()
 	for _, gate := range b.Gates {
-		var counts metrics.GateTotals
-		if i := slices.IndexFunc(totals, func(t metrics.GateTotals) bool { return t.Gate == gate.Name }); i >= 0 {
-			counts = totals[i]
-		}
+		counts := b.Metrics.Gate(gate.Name).Totals()
 		service := Unused
 		if gate.AccountService != nil {
 			service = healthOf(gate.AccountService())

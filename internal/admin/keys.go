@@ -11,6 +11,15 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
 )
 
+func init() {
+	serve(ListKeys, Backend.listKeys)
+	serve(CreateKey, Backend.createKey)
+	serve(RevokeKey, Backend.revokeKey)
+	serve(RotateKey, Backend.rotateKey)
+	serve(ExportKeys, Backend.exportKeys)
+	serve(ImportKeys, Backend.importKeys)
+}
+
 const defaultTier = "free"
 
 func (b Backend) listKeys(ctx context.Context, _ None) ([]Key, error) {
@@ -52,7 +61,7 @@ func (b Backend) createKey(ctx context.Context, spec KeySpec) (NewKey, error) {
 		Account: spec.Account, Tier: spec.Tier, Gates: spec.Gates, Note: spec.Note, Expires: expires,
 		Scopes: strings.Fields(strings.Join(spec.Scopes, " ")), // OAuth writes scopes in one string
 	})
-	return NewKey{issued(key).under(account), secret}, err
+	return NewKey{Key: issued(key).under(account), Secret: secret}, err
 }
 
 // findIssued is findKey for a change, which only the store's keys allow.
@@ -96,7 +105,7 @@ func (b Backend) rotateKey(ctx context.Context, r Rotation) (NewKey, error) {
 		return NewKey{}, err
 	}
 	key, secret, err := b.Keys.Rotate(ctx, old.ID, overlap)
-	return NewKey{issued(key).under(account), secret}, err
+	return NewKey{Key: issued(key).under(account), Secret: secret}, err
 }
 
 func (b Backend) exportKeys(ctx context.Context, _ None) (keys.Backup, error) {

@@ -10,6 +10,10 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
+func init() {
+	serve(ListRefusals, Backend.listRefusals)
+}
+
 // maxThrottledShown keeps strangers' addresses from burying a named caller's own refusals.
 const maxThrottledShown = 5
 

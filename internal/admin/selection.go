@@ -10,6 +10,10 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 )
 
+func init() {
+	serve(ResetUsage, Backend.reset)
+}
+
 // target is a Selection in the limiter's terms.
 type target struct {
 	gates  []Gate

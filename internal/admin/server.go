@@ -30,82 +30,98 @@ const (
 // ErrNoGate is the answer of a Caddy whose config has no gate.
 var ErrNoGate = &Error{http.StatusConflict, "the config that Caddy is running has no mcp_gate: load one that has, or check --address"}
 
-type server struct {
-	current func() (Backend, error)
-	paths   map[string]map[string]http.HandlerFunc // by path, then method
+// source returns the backend of the config that is serving.
+type source func() (Backend, error)
+
+// endpoint is a route with the function that answers it.
+type endpoint struct {
+	method, path string
+	handler      func(source) http.HandlerFunc
 }
 
-// NewHandler serves everything under [Prefix]. It calls current for each
-// request, since a reload replaces the backend.
-func NewHandler(current func() (Backend, error)) http.Handler {
-	s := &server{current, map[string]map[string]http.HandlerFunc{Prefix: {http.MethodGet: serveConsole}}}
-	mount(s, GetStatus, maxRequest, Backend.status)
-	mount(s, ListKeys, maxRequest, Backend.listKeys)
-	mount(s, CreateKey, maxRequest, Backend.createKey)
-	mount(s, RevokeKey, maxRequest, Backend.revokeKey)
-	mount(s, RotateKey, maxRequest, Backend.rotateKey)
-	mount(s, ExportKeys, maxRequest, Backend.exportKeys)
-	mount(s, ImportKeys, MaxImport, Backend.importKeys)
-	mount(s, ListAccounts, maxRequest, Backend.listAccounts)
-	mount(s, SuspendAccount, maxRequest, Backend.suspendAccount)
-	mount(s, ResumeAccount, maxRequest, Backend.resumeAccount)
-	mount(s, SetAccountTier, maxRequest, Backend.setAccountTier)
-	mount(s, GetUsage, maxRequest, Backend.usage)
-	mount(s, ListRefusals, maxRequest, Backend.listRefusals)
-	mount(s, ResetUsage, maxRequest, Backend.reset)
-	return s
-}
+var endpoints []endpoint
 
-func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// Caddy offers CORS to every origin that its `origins` lists.
-	maps.DeleteFunc(w.Header(), func(name string, _ []string) bool { return strings.HasPrefix(name, "Access-Control-") })
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-
-	methods := s.paths[r.URL.Path]
-	switch handler := methods[r.Method]; {
-	case new(http.CrossOriginProtection).Check(r) != nil:
-		writeError(w, &Error{http.StatusForbidden, "a page of another origin may not use this API"})
-	case methods == nil:
-		writeError(w, notFound("there is no such route under %s", Prefix))
-	case handler == nil:
-		allowed := strings.Join(slices.Sorted(maps.Keys(methods)), ", ")
-		w.Header().Set("Allow", allowed)
-		writeError(w, &Error{http.StatusMethodNotAllowed, "this route takes " + allowed})
-	case r.URL.RawQuery != "" && r.URL.Path != Prefix:
-		writeError(w, Invalid("no route takes a query string: parameters go in the JSON body"))
-	default:
-		handler(w, r)
-	}
-}
-
-func mount[In, Out any](s *server, route Route[In, Out], maxBody int64, serve func(Backend, context.Context, In) (Out, error)) {
-	answer := func(w http.ResponseWriter, r *http.Request) (out Out, err error) {
+// serve adds a route to the API. Call it from an init function. An [*Error] that
+// answer returns is sent as it is, and [writeError] gives other errors a status.
+func serve[In, Out any](route Route[In, Out], answer func(Backend, context.Context, In) (Out, error)) {
+	respond := func(current source, w http.ResponseWriter, r *http.Request) (out Out, err error) {
+		if r.URL.RawQuery != "" {
+			return out, Invalid("no route takes a query string: parameters go in the JSON body")
+		}
 		var in In
 		if route.Method == http.MethodPost {
-			if in, err = readBody[In](w, r, maxBody); err != nil {
+			if in, err = readBody[In](w, r, route.maxBody()); err != nil {
 				return out, err
 			}
 		}
-		backend, err := s.current()
+		backend, err := current()
 		if err != nil {
 			return out, err
 		}
 		if len(backend.Gates) == 0 {
 			return out, ErrNoGate
 		}
-		return serve(backend, r.Context(), in)
+		return answer(backend, r.Context(), in)
 	}
-	path := Prefix + route.Path
-	if s.paths[path] == nil {
-		s.paths[path] = map[string]http.HandlerFunc{}
-	}
-	s.paths[path][route.Method] = func(w http.ResponseWriter, r *http.Request) {
-		if out, err := answer(w, r); err != nil {
-			writeError(w, err)
-		} else {
+	endpoints = append(endpoints, endpoint{route.Method, Prefix + route.Path, func(current source) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			out, err := respond(current, w, r)
+			if err != nil {
+				writeError(w, err)
+				return
+			}
 			writeJSON(w, http.StatusOK, out)
 		}
+	}})
+}
+
+func (r Route[In, Out]) maxBody() int64 {
+	if r.Path == ImportKeys.Path {
+		return MaxImport
+	}
+	return maxRequest
+}
+
+// NewHandler serves everything under [Prefix]. It calls current for each
+// request, since a reload replaces the backend.
+func NewHandler(current func() (Backend, error)) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET "+Prefix+"{$}", serveConsole)
+	methods := map[string][]string{Prefix + "{$}": {http.MethodGet}}
+	for _, e := range endpoints {
+		mux.Handle(e.method+" "+e.path, e.handler(current))
+		methods[e.path] = append(methods[e.path], e.method)
+	}
+	// The mux's own 404 and 405 are plain text, and clients of this API expect JSON.
+	for path, allowed := range methods {
+		mux.Handle(path, wrongMethod(allowed))
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		writeError(w, notFound("there is no such route under %s", Prefix))
+	})
+	return sameOriginOnly(mux)
+}
+
+func wrongMethod(methods []string) http.HandlerFunc {
+	allowed := strings.Join(slices.Sorted(slices.Values(methods)), ", ")
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Allow", allowed)
+		writeError(w, &Error{http.StatusMethodNotAllowed, "this route takes " + allowed})
+	}
+}
+
+// sameOriginOnly keeps pages of other origins from changing or reading anything.
+func sameOriginOnly(next http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		// Caddy has already added CORS headers if its `origins` option lists the page's origin.
+		maps.DeleteFunc(w.Header(), func(name string, _ []string) bool { return strings.HasPrefix(name, "Access-Control-") })
+		w.Header().Set("Cache-Control", "no-store")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if new(http.CrossOriginProtection).Check(r) != nil {
+			writeError(w, &Error{http.StatusForbidden, "a page of another origin may not use this API"})
+			return
+		}
+		next.ServeHTTP(w, r)
 	}
 }
 

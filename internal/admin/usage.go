@@ -10,6 +10,10 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
+func init() {
+	serve(GetUsage, Backend.usage)
+}
+
 const (
 	// DefaultTop is how many callers are shown when none is named.
 	DefaultTop = 20

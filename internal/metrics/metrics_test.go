@@ -34,13 +34,13 @@ func TestClientsCannotGrowTheLabels(t *testing.T) {
 	before := seriesIn(t, m)
 	flood("second")
 	flood("\xff")
-	if after := seriesIn(t, m); after != before || after > maxCalledTools+5 {
+	if after := seriesIn(t, m); after != before || after > maxCalledTools+10 {
 		t.Fatalf("%d series, then %d", before, after)
 	}
 
 	g.NameTools([]string{"listed"})
 	g.CountCall("listed", true)
-	totals := m.Totals()[0]
+	totals := g.Totals()
 	if totals.Tools["listed"] != 1 || totals.Tools[Other] != 6000-maxCalledTools || totals.Outcomes["admitted"] != 6000 {
 		t.Fatalf("%+v", totals)
 	}

@@ -1,4 +1,4 @@
-package caddymodule
+package cli
 
 import (
 	"context"
@@ -11,6 +11,8 @@ import (
 
 	"github.com/caddy-mcpgate/mcpgate/internal/admin"
 )
+
+func init() { register(consoleCommand) }
 
 func consoleCommand() *cobra.Command {
 	var port uint16

@@ -1,4 +1,4 @@
-package caddymodule
+package cli
 
 import (
 	"cmp"
@@ -12,6 +12,8 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/admin"
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
 )
+
+func init() { register(keysCommand) }
 
 const maxKeyInput = 16 << 10
 

@@ -1,4 +1,4 @@
-package caddymodule
+package cli
 
 import (
 	"context"
@@ -12,6 +12,8 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/admin"
 	"github.com/caddy-mcpgate/mcpgate/internal/doctor"
 )
+
+func init() { register(checkCommand) }
 
 // maxCheckedKey leaves room for a JWT with many claims.
 const maxCheckedKey = 64 << 10

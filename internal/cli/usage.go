@@ -1,4 +1,4 @@
-package caddymodule
+package cli
 
 import (
 	"cmp"
@@ -10,6 +10,8 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/admin"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
+
+func init() { register(usageCommand, resetCommand) }
 
 func usageCommand() *cobra.Command {
 	var query admin.UsageQuery
