@@ -16,11 +16,11 @@ var layers = [][]string{
 	{"caddymodule"},
 	{"internal/cli"},
 	{"internal/admin", "internal/doctor"},
-	{"internal/gate"},
+	{"internal/gate", "internal/upstream"},
 	{"internal/auth", "internal/metrics", "internal/policy"},
 	{"internal/keys", "internal/limit", "internal/admission"},
 	{"internal/fleet", "internal/message"},
-	{"internal/address", "internal/refusal", "internal/sse"},
+	{"internal/address", "internal/capacity", "internal/refusal", "internal/sse"},
 }
 
 func goList(t *testing.T, args ...string) []string {

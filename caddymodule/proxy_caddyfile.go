@@ -1,0 +1,138 @@
+package caddymodule
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+)
+
+func init() {
+	httpcaddyfile.RegisterHandlerDirective("mcp_proxy", func(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
+		proxy := new(Proxy)
+		return proxy, proxy.UnmarshalCaddyfile(h.Dispenser)
+	})
+	// Like reverse_proxy it answers whatever reaches it, so it comes after mcp_gate, handle and respond.
+	httpcaddyfile.RegisterDirectiveOrder("mcp_proxy", httpcaddyfile.After, "reverse_proxy")
+}
+
+// UnmarshalCaddyfile reads the mcp_proxy directive, whose syntax is in docs/proxy.md.
+func (p *Proxy) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	d.Next()
+	args := d.RemainingArgs()
+	if len(args) > 1 {
+		return d.Err("mcp_proxy takes one address: put a program after command in its block, and use reverse_proxy for replicas")
+	}
+	known := p.Upstream.options()
+	known["translate"] = flag(&p.Translate)
+	known["server"] = option{usage: "<name> { … }", repeats: true, read: func(args []string) error { return p.readServer(d, args) }}
+	if len(args) == 1 {
+		p.URL = args[0]
+		known["url"] = option{read: func([]string) error { return errors.New("the address already follows mcp_proxy: keep one") }}
+	}
+	if err := readBlock(d, known); err != nil {
+		return err
+	}
+	if err := p.check(); err != nil {
+		return d.Errf("mcp_proxy: %v", err)
+	}
+	return nil
+}
+
+func (p *Proxy) readServer(d *caddyfile.Dispenser, args []string) error {
+	if len(args) != 1 {
+		return errUsage
+	}
+	server := NamedUpstream{Name: args[0]}
+	known := server.options()
+	known["prefix"] = option{usage: `<text>, or "" for none`, read: func(args []string) error {
+		if len(args) != 1 {
+			return errUsage
+		}
+		server.Prefix = &args[0]
+		return nil
+	}}
+	err := readBlock(d, known)
+	p.Servers = append(p.Servers, server)
+	return err
+}
+
+func (u *Upstream) options() options {
+	command := list(&u.Command, "<program> <arg>...", nil)
+	command.repeats = false
+	return options{
+		"url":    text(&u.URL, "<address or URL>"),
+		"header": {usage: "<name> <value>, with a value that has spaces in quotes", repeats: true, read: u.readHeader},
+		"ca":     text(&u.CA, "<file>"),
+
+		"command": command,
+		"dir":     text(&u.Dir, "<path>"),
+		"env":     {usage: "<NAME> [<value>]", repeats: true, read: u.readEnv},
+
+		"shared":        flag(&u.Shared),
+		"max_processes": value(&u.MaxProcesses, "<n>", parseProcessCount),
+		"idle":          value(&u.Idle, "<duration>", parseIdle),
+		"offer":         {usage: "<capability>..., or none", repeats: true, read: u.readOffer},
+	}
+}
+
+func (u *Upstream) readHeader(args []string) error {
+	if len(args) != 2 {
+		return errUsage
+	}
+	name := http.CanonicalHeaderKey(args[0])
+	if _, given := u.Headers[name]; given {
+		return fmt.Errorf("%s is given twice: keep one", name)
+	}
+	if u.Headers == nil {
+		u.Headers = make(map[string]string)
+	}
+	u.Headers[name] = args[1]
+	return nil
+}
+
+func (u *Upstream) readEnv(args []string) error {
+	if len(args) != 1 && len(args) != 2 {
+		return errUsage
+	}
+	if _, given := u.Env[args[0]]; given {
+		return fmt.Errorf("%s is given twice: keep one", args[0])
+	}
+	if u.Env == nil {
+		u.Env = make(map[string]*string)
+	}
+	u.Env[args[0]] = nil
+	if len(args) == 2 {
+		u.Env[args[0]] = &args[1]
+	}
+	return nil
+}
+
+func (u *Upstream) readOffer(args []string) error {
+	switch {
+	case len(args) == 0:
+		return errUsage
+	case len(args) == 1 && args[0] == "none":
+		u.Offer = []string{}
+	default:
+		u.Offer = append(u.Offer, args...)
+	}
+	return nil
+}
+
+func parseProcessCount(text string) (int, error) {
+	n, err := parseCount(text)
+	return int(n), err
+}
+
+func parseIdle(text string) (caddy.Duration, error) {
+	idle, err := parseDuration(text)
+	if err == nil && idle == 0 {
+		return 0, errors.New("it must be more than zero, such as 10m")
+	}
+	return idle, err
+}

@@ -1,0 +1,158 @@
+package caddymodule
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream"
+)
+
+// Upstream is one MCP server: either an HTTP server at `url`, or the stdio program in `command`.
+// Text may hold {env.NAME} and {file.PATH}, which are read when the config loads.
+type Upstream struct {
+	// A host and port, an http, https or h2c URL, or unix/ and the path of a socket.
+	// Without a path the request's is kept, or in `servers` the path is /mcp.
+	URL string `json:"url,omitempty"`
+	// Sent to an HTTP server in place of the client's headers of the same names.
+	Headers map[string]string `json:"headers,omitempty"`
+	// A PEM file of the authorities to trust for HTTPS. Default: the system's.
+	CA string `json:"ca,omitempty"`
+
+	// A program and its arguments. No shell reads them.
+	Command []string `json:"command,omitempty"`
+	// The program's working directory. Default: Caddy's.
+	Dir string `json:"dir,omitempty"`
+	// Variables for the program, which otherwise gets only PATH, HOME and the like.
+	// A null value passes on Caddy's own variable of that name.
+	Env map[string]*string `json:"env,omitempty"`
+
+	// One process or upstream session serves all callers. Default: each caller has its own.
+	Shared bool `json:"shared,omitempty"`
+	// How many processes or upstream sessions there may be. Default: 32.
+	MaxProcesses int `json:"max_processes,omitempty"`
+	// How long an unused process or upstream session is kept. Default: 10m.
+	Idle caddy.Duration `json:"idle,omitempty"`
+	// The client capabilities that the server may use. Default: elicitation and
+	// sampling, or none with `shared`. An empty list offers none.
+	Offer []string `json:"offer,omitzero"`
+}
+
+// NamedUpstream is one of several servers behind a proxy.
+type NamedUpstream struct {
+	Name string `json:"name"`
+	// Put before the names of the server's tools and prompts. Default: its name and an underscore.
+	Prefix *string `json:"prefix,omitempty"`
+	Upstream
+}
+
+// check refuses options that do not go together.
+func (p *Proxy) check() error {
+	if len(p.Servers) == 0 {
+		return p.Upstream.check(p.isBridged())
+	}
+	if !reflect.ValueOf(p.Upstream).IsZero() {
+		return errors.New("with server blocks, the options of each server go inside its block: move them there")
+	}
+	for i, server := range p.Servers {
+		if server.Name == "" {
+			return errors.New("a server has no name: give it one")
+		}
+		if slices.ContainsFunc(p.Servers[:i], func(other NamedUpstream) bool { return other.Name == server.Name }) {
+			return fmt.Errorf("server %s is declared twice: give each its own name", server.Name)
+		}
+		if err := server.check(true); err != nil {
+			return fmt.Errorf("server %s: %w", server.Name, err)
+		}
+	}
+	return nil
+}
+
+func (u *Upstream) check(bridged bool) error {
+	isHTTP, isProgram := u.URL != "", len(u.Command) > 0
+	hasSessionOptions := u.Shared || u.MaxProcesses != 0 || u.Idle != 0 || u.Offer != nil
+	switch {
+	case !isHTTP && !isProgram:
+		return errors.New("it names no server: give a url, such as 127.0.0.1:3000 or unix//run/mcp.sock, or a command")
+	case isHTTP && isProgram:
+		return errors.New("url and command name two servers: keep one, or put each in a server block")
+	case isProgram && (len(u.Headers) > 0 || u.CA != ""):
+		return errors.New("header and ca are for a url: give a command its secrets with env")
+	case isHTTP && (len(u.Env) > 0 || u.Dir != ""):
+		return errors.New("env and dir are for a command: give a url its secrets with header")
+	case hasSessionOptions && !bridged:
+		return errors.New("shared, max_processes, idle and offer do nothing for a server that is only relayed: take them out, or add translate")
+	case u.MaxProcesses < 0 || u.Idle < 0:
+		return errors.New("max_processes and idle must be more than zero")
+	}
+	return nil
+}
+
+// httpConfig replaces the placeholders in url, header and ca, and reads the authorities.
+func (u *Upstream) httpConfig(name string) (upstream.Config, error) {
+	var e expander
+	config := upstream.Config{Name: name, URL: e.expand("url", u.URL), Header: make(map[string]string)}
+	caFile := e.expand("ca", u.CA)
+	if e.err != nil {
+		return config, withSecretRemedy(e.err)
+	}
+	for header, text := range u.Headers {
+		value, err := expandHeader(header, text)
+		if err != nil {
+			return config, err
+		}
+		config.Header[header] = value
+	}
+	if caFile != "" {
+		var err error
+		if config.CA, err = os.ReadFile(caFile); err != nil {
+			return config, fmt.Errorf("ca: %w: give the path of a PEM file that Caddy may read", err)
+		}
+	}
+	return config, nil
+}
+
+func (u *Upstream) httpServer(name string) (*upstream.Server, error) {
+	config, err := u.httpConfig(name)
+	if err != nil {
+		return nil, err
+	}
+	return upstream.NewServer(config)
+}
+
+var (
+	authScheme         = regexp.MustCompile(`^\s*(?i:Bearer|Basic|Token)(\s+|$)`)
+	requestPlaceholder = regexp.MustCompile(`\{(http|mcp_gate)\.[^{}]*\}`)
+)
+
+// expandHeader treats what follows a scheme such as Bearer as a value of its own,
+// so that a secret that is missing or mistyped there is noticed too.
+func expandHeader(name, text string) (string, error) {
+	option := "header " + name
+	if strings.ContainsAny(name, ": ") {
+		option = "header" // the name may be a whole line, with its secret
+	}
+	if requestPlaceholder.MatchString(text) {
+		return "", fmt.Errorf("%s: the value is read once, so it cannot hold a request's placeholder: set that one with request_header", option)
+	}
+	scheme := authScheme.FindString(text)
+	var e expander
+	secret := e.expand(option, text[len(scheme):])
+	if e.err != nil {
+		return "", withSecretRemedy(e.err)
+	}
+	if secret == "" {
+		return "", withSecretRemedy(fmt.Errorf("%s: the secret is missing", option))
+	}
+	return strings.TrimSpace(scheme + secret), nil
+}
+
+func withSecretRemedy(err error) error {
+	return fmt.Errorf("%w (set the variable in Caddy's environment, or make the file readable)", err)
+}

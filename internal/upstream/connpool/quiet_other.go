@@ -1,0 +1,11 @@
+//go:build !unix
+
+package connpool
+
+import "net"
+
+// Supported reports whether a Pool can reuse connections on this operating system.
+const Supported = false
+
+// isQuiet cannot tell without waiting whether the server has closed the connection.
+func isQuiet(net.Conn) bool { return false }
