@@ -117,6 +117,7 @@ func (a *App) declare(c *Config) (*namedGate, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.logWarnings(config.Policy, a.logger)
 	kept := a.useGateName(c.Name)
 	callers.Tiers, callers.Store, callers.Throttle = config.Policy.TierNames(), a.keys, a.limiter
 	callers.Memory, callers.Logger, callers.Observe = kept.callers, a.logger, allMetrics.Gate(c.Name).ObserveVerify

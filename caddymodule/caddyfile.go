@@ -14,7 +14,7 @@ func init() {
 		handler := new(Handler)
 		return handler, handler.UnmarshalCaddyfile(h.Dispenser)
 	})
-	// Any later, and a handle block would be reached without passing the gate.
+	// In a later place, a handle block would get requests that have not passed the gate.
 	httpcaddyfile.RegisterDirectiveOrder("mcp_gate", httpcaddyfile.After, "forward_auth")
 }
 
@@ -40,6 +40,16 @@ func (c *Config) options(d *caddyfile.Dispenser) options {
 		"require_scope": {"<scope> <selector>...", true, c.readScopeRule},
 		"housekeeping":  value(&c.Housekeeping, "<n>/<window>", pointerTo(parseRate)),
 		"dry_run":       flag(&c.DryRun),
+
+		"require":           requireOption(&c.Require),
+		"hide_capabilities": hideOption(&c.HideCapabilities),
+		"tools_lock":        {"<file> [dry_run]", false, c.readToolsLock},
+		"timeout":           {"<duration>" + selectionUsage, true, c.readTimeout},
+		"capacity":          {"<n>" + selectionUsage + " [wait <duration>]", true, c.readCapacity},
+		"time_zone":         value(&c.TimeZone, "<zone, such as Europe/Berlin>", checked(loadZone)),
+		"ledger":            {"[<retention>]", false, c.readLedger},
+		"sign_identity":     text(&c.SignIdentity, "<audience>"),
+		"ratelimit_fields":  flag(&c.RateLimitFields),
 
 		"key":              {"<sha256 hex of the key> <account> <tier> [suspended]", true, c.readKey},
 		"key_header":       text(&c.KeyHeader, "<name>"),
@@ -96,10 +106,22 @@ func (c *Config) readScopeRule(args []string) error {
 }
 
 func (c *Config) readCache(args []string) error {
-	if c.Cache = new(Cache); len(args) == 0 {
+	c.Cache = new(Cache)
+	if len(args) == 0 {
 		return nil
 	}
 	return value(&c.Cache.Size, "", parseSize).read(args)
+}
+
+func (c *Config) readLedger(args []string) error {
+	c.Ledger = new(Ledger)
+	if len(args) == 0 {
+		return nil
+	}
+	if err := value(&c.Ledger.Retention, "", parseDuration).read(args); err != nil {
+		return err
+	}
+	return checkRetention(c.Ledger.Retention)
 }
 
 func (c *Config) readErrors(d *caddyfile.Dispenser, args []string) error {
@@ -109,8 +131,13 @@ func (c *Config) readErrors(d *caddyfile.Dispenser, args []string) error {
 	e := &Errors{Codes: make(map[string]int)}
 	c.Errors = e
 	return readBlock(d, options{
-		"null_id":      flag(&e.NullID),
-		"tool_results": flag(&e.ToolResults),
+		"null_id": flag(&e.NullID),
+		"tool_results": {"[<reason>...]", true, func(args []string) error {
+			e.ToolResults = e.ToolResults || len(args) == 0
+			e.ToolResultReasons = append(e.ToolResultReasons, args...)
+			_, err := e.toolResults()
+			return err
+		}},
 		"code": {"<reason> <n>", true, func(args []string) error {
 			if len(args) != 2 {
 				return errUsage

@@ -79,7 +79,8 @@ func locate(d *caddyfile.Dispenser, err error) error {
 
 func flag(target *bool) option {
 	return option{read: func(args []string) error {
-		if *target = true; len(args) > 0 {
+		*target = true
+		if len(args) > 0 {
 			return errUsage
 		}
 		return nil
@@ -105,7 +106,8 @@ func text(target *string, usage string) option {
 // list is an option whose arguments add up over its lines. Check may be nil.
 func list(target *[]string, usage string, check func([]string) error) option {
 	return option{usage: usage, repeats: true, read: func(args []string) error {
-		if *target = append(*target, args...); len(args) == 0 {
+		*target = append(*target, args...)
+		if len(args) == 0 {
 			return errUsage
 		}
 		if check == nil {
@@ -138,6 +140,15 @@ func parseSize(text string) (int64, error) {
 		return 0, fmt.Errorf("%q is no size: write it as 512KiB or 1.5MiB, without commas", text)
 	}
 	return int64(size), nil
+}
+
+// checked makes a parser for a value that is kept as text. It parses the text only
+// so that a mistake is reported with its line.
+func checked[T any](parse func(string) (T, error)) func(string) (string, error) {
+	return func(text string) (string, error) {
+		_, err := parse(text)
+		return text, err
+	}
 }
 
 func pointerTo[T any](parse func(string) (T, error)) func(string) (*T, error) {

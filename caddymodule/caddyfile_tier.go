@@ -11,16 +11,19 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 )
 
-const ruleUsage = " [for|except <selector>...]"
+const selectionUsage = " [for|except <selector>...]"
 
 func (t *Tier) options() options {
 	return options{
-		"limit":       {"<n>/<window>" + ruleUsage + " [per account] [dry_run]", true, t.readLimit},
-		"pool":        {"<n>/<window>" + ruleUsage + " [dry_run]", true, t.readPool},
-		"concurrency": {"<n>" + ruleUsage + " [dry_run]", true, t.readConcurrency},
-		"cap":         {"<tool> <argument> <max> [default <n>] [header <name>]", true, t.readCap},
-		"allow":       list(&t.Allow, "<selector>...", checkSelectors),
-		"deny":        {"<selector>... [dry_run]", true, t.readDeny},
+		"limit":             {"<n>/<window>" + selectionUsage + " [per account] [dry_run]", true, t.readLimit},
+		"quota":             {"<n>/<day|week|month>" + selectionUsage + " [per account] [dry_run]", true, t.readQuota},
+		"pool":              {"<n>/<window>" + selectionUsage + " [dry_run]", true, t.readPool},
+		"concurrency":       {"<n>" + selectionUsage + " [dry_run]", true, t.readConcurrency},
+		"cap":               {"<tool> <argument> <max> [default <n>] [header <name>]", true, t.readCap},
+		"allow":             list(&t.Allow, "<selector>...", checkSelectors),
+		"deny":              {"<selector>... [dry_run]", true, t.readDeny},
+		"require":           requireOption(&t.Require),
+		"hide_capabilities": hideOption(&t.HideCapabilities),
 		"networks": list(&t.Networks, "<cidr>...", func(args []string) error {
 			var first error
 			for _, arg := range args {
@@ -40,6 +43,14 @@ func (t *Tier) readLimit(args []string) (err error) {
 	return err
 }
 
+func (t *Tier) readQuota(args []string) error {
+	args, perAccount := cutWords(args, "per", "account")
+	quota, rule, err := readRule(args, parseQuota)
+	quota.Rule, quota.PerAccount = rule, perAccount
+	t.Quotas = append(t.Quotas, quota)
+	return err
+}
+
 func (t *Tier) readPool(args []string) error {
 	rate, rule, err := readRule(args, parseRate)
 	t.Pools = append(t.Pools, Pool{rate, rule})
@@ -54,7 +65,8 @@ func (t *Tier) readConcurrency(args []string) error {
 
 // readRule reads an amount, then the selectors and dry_run.
 func readRule[T any](args []string, parse func(string) (T, error)) (amount T, rule Rule, err error) {
-	if args, rule.DryRun = cutWords(args, "dry_run"); len(args) == 0 {
+	args, rule.DryRun = cutWords(args, "dry_run")
+	if len(args) == 0 {
 		return amount, rule, errUsage
 	}
 	if amount, err = parse(args[0]); err != nil || len(args) == 1 {
@@ -126,8 +138,23 @@ func (t *Tier) readCap(args []string) error {
 var (
 	// wordyWindow is a window with a unit in words, or without a number.
 	wordyWindow = regexp.MustCompile(`^([0-9]*)(?:(s)(?:ec|econd)?|(m)(?:in|inute)?|(h)(?:r|our)?|(d)(?:ay)?)s?$`)
-	errMonth    = errors.New("a window in M could be minutes or months: write 1m for a minute, or 30d")
+	errMonth    = errors.New("a window in M could be minutes or months: write 1m for a minute, or use quota <n>/month")
+	// calendarWindow is a window that only a quota has.
+	calendarWindow = regexp.MustCompile(`^1?(?:w|wk|week|mo|mon|month)s?$`)
 )
+
+func parseQuota(text string) (Quota, error) {
+	count, period, _ := strings.Cut(text, "/")
+	if period == "" {
+		return Quota{}, fmt.Errorf("%q has no period: write <n>/<day|week|month> without spaces, such as 5000/month", text)
+	}
+	units, err := parseCount(count)
+	if err != nil {
+		return Quota{}, fmt.Errorf("%w (to admit nothing, use deny)", err)
+	}
+	quota := Quota{Units: units, Period: strings.ToLower(period)}
+	return quota, quota.limit().Check()
+}
 
 func parseRate(text string) (Rate, error) {
 	count, window, found := strings.Cut(text, "/")
@@ -144,6 +171,13 @@ func parseRate(text string) (Rate, error) {
 	units, err := parseCount(count)
 	if err != nil {
 		return Rate{}, fmt.Errorf("%w (to admit nothing, use deny)", err)
+	}
+	if calendarWindow.MatchString(window) {
+		period := "month"
+		if strings.Contains(window, "w") {
+			period = "week"
+		}
+		return Rate{}, fmt.Errorf("a %s is a calendar period: in a tier, write quota %d/%[1]s. For a sliding window, write 7d or 30d", period, units)
 	}
 	span, err := parseDuration(window)
 	if err != nil {

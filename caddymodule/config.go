@@ -4,7 +4,7 @@ import "github.com/caddyserver/caddy/v2"
 
 // Config is a gate's JSON form. Secrets and URLs take {env.*} and {file.*}.
 //
-// A selector is a method (tools/call, resources/*), or tool:<name>,
+// A selector is a method (tools/call, resources/*), or tool:<name>, hint:<hint>,
 // prompt:<name> or resource:<uri>. A star matches any run of characters.
 type Config struct {
 	// Identifies the gate's counters and keys. Gates of one name are one gate,
@@ -17,10 +17,26 @@ type Config struct {
 	Costs []Cost `json:"costs,omitempty"`
 	// The scopes that requests need.
 	RequireScopes []ScopeRule `json:"require_scopes,omitempty"`
-	// Each caller's window for each of GET, HEAD, DELETE, client responses and
-	// cancellations, which spend no tier limit. Default: 600 a minute.
+	// Conditions on the arguments of calls, in every tier.
+	Require []ArgumentRule `json:"require,omitempty"`
+	// The client capabilities that the upstream is not told of, in every tier:
+	// roots, sampling or elicitation.
+	HideCapabilities []string `json:"hide_capabilities,omitempty"`
+	// Admits only the tools of a lock file, and only while they are as it has them.
+	ToolsLock *ToolsLock `json:"tools_lock,omitempty"`
+	// Deadlines for requests. The first match applies. Default: none.
+	Timeouts []Timeout `json:"timeouts,omitempty"`
+	// Bounds on the requests in flight from all callers on this instance.
+	Capacities []Capacity `json:"capacities,omitempty"`
+	// The IANA time zone in which quotas and the ledger count days. Default: UTC.
+	TimeZone string `json:"time_zone,omitempty"`
+	// Keeps daily totals for each account and tool.
+	Ledger *Ledger `json:"ledger,omitempty"`
+	// Each caller's window for each of GET, HEAD, DELETE, client responses,
+	// cancellations and follow-ups of tasks, which spend no tier limit. Default: 600 a minute.
 	Housekeeping *Rate `json:"housekeeping,omitempty"`
-	// Makes every limit, pool, cap and access rule count and log, but refuse nothing.
+	// Makes the lock and every rule on callers count and log, but refuse and change
+	// nothing. Timeouts and capacities stay in force.
 	DryRun bool `json:"dry_run,omitempty"`
 
 	// Existing keys, of any form, to admit without a store.
@@ -42,6 +58,8 @@ type Config struct {
 	BindSessions string `json:"bind_sessions,omitempty"`
 	// Where refused keyless callers are told to get a key.
 	SignupURL string `json:"signup_url,omitempty"`
+	// Sends the upstream a signed JWT that names the caller, with this audience.
+	SignIdentity string `json:"sign_identity,omitempty"`
 
 	// The web origins that may call the gate, besides loopback.
 	Origins []string `json:"origins,omitempty"`
@@ -53,6 +71,8 @@ type Config struct {
 	Cache *Cache `json:"cache,omitempty"`
 	// How refusals are worded.
 	Errors *Errors `json:"errors,omitempty"`
+	// Adds the fields RateLimit and RateLimit-Policy of the current IETF draft to answers.
+	RateLimitFields bool `json:"ratelimit_fields,omitempty"`
 	// Writes a line for each request to the logger http.handlers.mcp_gate.audit.
 	Audit bool `json:"audit,omitempty"`
 }
@@ -61,6 +81,8 @@ type Config struct {
 type Tier struct {
 	// Each caller's sliding windows. All that apply are charged, or none is.
 	Limits []Limit `json:"limits,omitempty"`
+	// Each caller's allowances for calendar periods, charged together with the limits.
+	Quotas []Quota `json:"quotas,omitempty"`
 	// Capacity that the whole tier shares. The first match applies.
 	Pools []Pool `json:"pools,omitempty"`
 	// Bounds on a caller's requests in flight on this instance.
@@ -74,17 +96,21 @@ type Tier struct {
 	Deny []string `json:"deny,omitempty"`
 	// Selectors of what is only counted and logged as denied.
 	DenyDryRun []string `json:"deny_dry_run,omitempty"`
+	// Conditions on the arguments of calls, besides the gate's.
+	Require []ArgumentRule `json:"require,omitempty"`
+	// The client capabilities that the upstream is not told of, besides the gate's.
+	HideCapabilities []string `json:"hide_capabilities,omitempty"`
 	// Keyless callers from these addresses or CIDR ranges get this tier.
 	Networks []string `json:"networks,omitempty"`
 }
 
-// Rate is so many units in a window.
+// Rate is a number of units in a window.
 type Rate struct {
 	Units  int64          `json:"units"`
 	Window caddy.Duration `json:"window"`
 }
 
-// Rule is what limits, pools and concurrency bounds have in common.
+// Rule is what limits, quotas, pools and concurrency bounds have in common.
 type Rule struct {
 	// Selectors of the requests that the rule applies to. Default: all.
 	For []string `json:"for,omitempty"`
@@ -97,6 +123,16 @@ type Rule struct {
 // Limit never admits more than its units in any interval of its window.
 type Limit struct {
 	Rate
+	Rule
+	// Counts an account's keys together.
+	PerAccount bool `json:"per_account,omitempty"`
+}
+
+// Quota admits up to its units in each calendar period of the gate's time zone.
+type Quota struct {
+	Units int64 `json:"units"`
+	// day, week or month. A week starts on Monday.
+	Period string `json:"period"`
 	Rule
 	// Counts an account's keys together.
 	PerAccount bool `json:"per_account,omitempty"`
@@ -125,16 +161,67 @@ type Cap struct {
 	Header string `json:"header,omitempty"`
 }
 
-// Cost weighs the selected requests.
+// Cost sets the units that the selected requests spend.
 type Cost struct {
 	Units int64    `json:"units"`
 	For   []string `json:"for"`
 }
 
-// ScopeRule has the selected requests need a scope.
+// ScopeRule requires an OAuth scope for the requests that match its selectors.
 type ScopeRule struct {
 	Scope string   `json:"scope"`
 	For   []string `json:"for"`
+}
+
+// ArgumentRule refuses the selected calls unless their arguments meet a condition.
+// Give an expression, or else an argument with either under or in.
+type ArgumentRule struct {
+	// Selectors of tools or prompts.
+	For []string `json:"for"`
+	// The argument's name. Dots lead into objects, as in options.path.
+	Argument string `json:"argument,omitempty"`
+	// Absolute directories. The argument must be a path in one of them.
+	Under []string `json:"under,omitempty"`
+	// Patterns, with * for any text. The argument must match one of them.
+	In []string `json:"in,omitempty"`
+	// A CEL expression over args, tool and caller, which must be true.
+	Expression string `json:"expression,omitempty"`
+	// Counts and logs what the rule would refuse, and refuses nothing.
+	DryRun bool `json:"dry_run,omitempty"`
+}
+
+// ToolsLock names the file that `caddy mcp-gate tools lock` wrote.
+type ToolsLock struct {
+	// Read when the config is loaded. A relative path starts at Caddy's working directory.
+	File string `json:"file"`
+	// Counts and logs changed and unknown tools, and hides and refuses none.
+	DryRun bool `json:"dry_run,omitempty"`
+}
+
+// Timeout is a deadline for the selected requests. Open-ended streams are exempt.
+type Timeout struct {
+	Duration caddy.Duration `json:"duration"`
+	// Selectors of the requests that have the deadline. Default: all.
+	For []string `json:"for,omitempty"`
+	// Selectors of the requests that it leaves out, in place of for.
+	Except []string `json:"except,omitempty"`
+}
+
+// Capacity bounds the selected requests in flight from all callers together.
+type Capacity struct {
+	Max int64 `json:"max"`
+	// Selectors of the requests that count. Default: all.
+	For []string `json:"for,omitempty"`
+	// Selectors of the requests that it leaves out, in place of for.
+	Except []string `json:"except,omitempty"`
+	// How long a request may wait for a place. 0 refuses it at once. Default: 5s.
+	Wait *caddy.Duration `json:"wait,omitempty"`
+}
+
+// Ledger keeps daily totals of tool calls, where the keys are kept.
+type Ledger struct {
+	// How long a day's totals are kept, at least a day. Default: 400 days.
+	Retention caddy.Duration `json:"retention,omitempty"`
 }
 
 // Cache holds discover and list results.
@@ -151,4 +238,7 @@ type Errors struct {
 	NullID bool `json:"null_id,omitempty"`
 	// Answers a rate-limited tool call with HTTP 200 and an isError result.
 	ToolResults bool `json:"tool_results,omitempty"`
+	// Does the same for refusals with these reasons, such as forbidden. A reason
+	// that asks the client to sign in cannot be listed.
+	ToolResultReasons []string `json:"tool_result_reasons,omitempty"`
 }

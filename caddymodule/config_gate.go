@@ -88,8 +88,9 @@ func isDate(text string) bool {
 
 func (e *Errors) style() (refusal.Style, error) {
 	style := refusal.Style{NullID: e.NullID, Codes: make(map[refusal.Reason]int)}
-	if e.ToolResults {
-		style.ToolResults = refusal.LimitReasons
+	var err error
+	if style.ToolResults, err = e.toolResults(); err != nil {
+		return style, fmt.Errorf("errors: tool_results: %w", err)
 	}
 	for reason, code := range e.Codes {
 		if err := checkReason(reason); err != nil {

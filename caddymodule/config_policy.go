@@ -16,6 +16,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 )
@@ -45,47 +46,118 @@ func (c *Config) policy() (*policy.Policy, error) {
 		tiers = defaultTiers
 	}
 	var r ruleReader
-	rules := policy.Rules{DryRun: c.DryRun, Housekeeping: cmp.Or(c.Housekeeping, new(perMinute(600))).rate()}
+	rules := r.gateRules(c)
+	if r.err != nil {
+		return nil, r.err
+	}
 	for _, name := range slices.Sorted(maps.Keys(tiers)) {
 		rules.Tiers = append(rules.Tiers, r.tier(name, tiers[name]))
-		_, hasAnonymous := tiers[policy.Anonymous]
-		if _, distance := policy.Nearest(name, []string{policy.Anonymous}); name != policy.Anonymous && (distance == 0 || distance <= 2 && !hasAnonymous) {
+		if misspellsAnonymous(name, tiers) {
 			r.note(errors.New("the tier of keyless callers is spelt anonymous, in lower case"))
 		}
 		if r.err != nil {
 			return nil, fmt.Errorf("tier %s: %w", name, r.err)
 		}
 	}
-	for _, cost := range c.Costs {
-		rules.Costs = append(rules.Costs, policy.Cost{Units: cost.Units, Selectors: r.selectors(cost.For)})
-	}
-	for _, need := range c.RequireScopes {
-		rules.Requirements = append(rules.Requirements, policy.Requirement{Scope: need.Scope, Selectors: r.selectors(need.For)})
-	}
-	if r.err != nil {
-		return nil, r.err
-	}
 	return policy.New(rules)
 }
 
+// misspellsAnonymous reports whether a tier was probably meant to be that of keyless callers.
+func misspellsAnonymous(name string, tiers map[string]Tier) bool {
+	_, hasAnonymous := tiers[policy.Anonymous]
+	_, distance := policy.Nearest(name, []string{policy.Anonymous})
+	return name != policy.Anonymous && (distance == 0 || distance <= 2 && !hasAnonymous)
+}
+
 func (r Rate) rate() policy.Rate { return policy.Rate{Units: r.Units, Span: time.Duration(r.Window)} }
+
+// limit returns a quota without its selectors.
+func (q Quota) limit() policy.Limit {
+	// A limit without a period would be taken for a sliding window.
+	period := limit.Period(cmp.Or(strings.ToLower(q.Period), "none"))
+	return policy.Limit{Rate: policy.Rate{Units: q.Units}, Period: period, PerAccount: q.PerAccount, DryRun: q.DryRun}
+}
 
 // ruleReader turns the JSON form of rules into the policy's, and keeps the first mistake.
 type ruleReader struct{ err error }
 
 func (r *ruleReader) note(err error) { r.err = cmp.Or(r.err, err) }
 
+// gateRules reads the rules that stand outside the tiers.
+func (r *ruleReader) gateRules(c *Config) policy.Rules {
+	rules := policy.Rules{
+		DryRun: c.DryRun, Housekeeping: cmp.Or(c.Housekeeping, new(perMinute(600))).rate(),
+		ArgumentRules: r.argumentRules(c.Require), HiddenCapabilities: c.HideCapabilities,
+	}
+	var err error
+	rules.Zone, err = loadZone(c.TimeZone)
+	if err != nil {
+		r.note(fmt.Errorf("time_zone: %w", err))
+	}
+	if c.ToolsLock != nil {
+		rules.Lock, err = c.ToolsLock.load()
+		rules.LockDryRun = c.ToolsLock.DryRun
+		r.note(err)
+	}
+	if c.Ledger != nil && c.Ledger.Retention != 0 {
+		if err := checkRetention(c.Ledger.Retention); err != nil {
+			r.note(fmt.Errorf("ledger: %w", err))
+		}
+	}
+	for _, cost := range c.Costs {
+		rules.Costs = append(rules.Costs, policy.Cost{Units: cost.Units, Selectors: r.selectors(cost.For)})
+	}
+	for _, rule := range c.RequireScopes {
+		rules.ScopeRules = append(rules.ScopeRules, policy.ScopeRule{Scope: rule.Scope, Selectors: r.selectors(rule.For)})
+	}
+	for _, t := range c.Timeouts {
+		rules.Timeouts = append(rules.Timeouts, policy.Timeout{Duration: time.Duration(t.Duration), Selection: r.selection(t.For, t.Except)})
+	}
+	for _, capacity := range c.Capacities {
+		wait := time.Duration(*cmp.Or(capacity.Wait, new(defaultCapacityWait)))
+		rules.Capacities = append(rules.Capacities, policy.Capacity{Max: capacity.Max, Selection: r.selection(capacity.For, capacity.Except), Wait: wait})
+	}
+	return rules
+}
+
+const defaultCapacityWait = caddy.Duration(5 * time.Second)
+
+func (r *ruleReader) argumentRules(written []ArgumentRule) (rules []*policy.ArgumentRule) {
+	for _, a := range written {
+		rule, err := a.compile()
+		if err != nil {
+			r.note(fmt.Errorf("require: %w", err))
+		}
+		rules = append(rules, rule)
+	}
+	return rules
+}
+
+func (a ArgumentRule) compile() (*policy.ArgumentRule, error) {
+	selectors, err := policy.ParseSelectors(a.For)
+	if err != nil {
+		return nil, err
+	}
+	return policy.NewArgumentRule(selectors, policy.Condition{Argument: a.Argument, Under: a.Under, In: a.In, Expression: a.Expression}, a.DryRun)
+}
+
 func (r *ruleReader) tier(name string, t Tier) *policy.Tier {
 	r.note(keys.CheckName("tier", name))
 	tier := &policy.Tier{Name: name, Allow: r.selectors(t.Allow), Deny: r.selectors(t.Deny), DryDeny: r.selectors(t.DenyDryRun)}
+	tier.ArgumentRules, tier.HiddenCapabilities = r.argumentRules(t.Require), t.HideCapabilities
 	for _, l := range t.Limits {
-		tier.Limits = append(tier.Limits, policy.Limit{Rate: l.rate(), Scope: r.scope(l.Rule), PerAccount: l.PerAccount, DryRun: l.DryRun})
+		tier.Limits = append(tier.Limits, policy.Limit{Rate: l.rate(), Selection: r.selection(l.For, l.Except), PerAccount: l.PerAccount, DryRun: l.DryRun})
+	}
+	for _, q := range t.Quotas {
+		quota := q.limit()
+		quota.Selection = r.selection(q.For, q.Except)
+		tier.Limits = append(tier.Limits, quota)
 	}
 	for _, p := range t.Pools {
-		tier.Pools = append(tier.Pools, policy.Pool{Rate: p.rate(), Scope: r.scope(p.Rule), DryRun: p.DryRun})
+		tier.Pools = append(tier.Pools, policy.Pool{Rate: p.rate(), Selection: r.selection(p.For, p.Except), DryRun: p.DryRun})
 	}
 	for _, c := range t.Concurrency {
-		tier.Concurrency = append(tier.Concurrency, policy.Concurrency{Max: c.Max, Scope: r.scope(c.Rule), DryRun: c.DryRun})
+		tier.Concurrency = append(tier.Concurrency, policy.Concurrency{Max: c.Max, Selection: r.selection(c.For, c.Except), DryRun: c.DryRun})
 	}
 	for _, c := range t.Caps {
 		tier.Caps = append(tier.Caps, policy.Cap{Tool: c.Tool, Argument: c.Argument, Max: c.Max, Default: c.Default, Header: r.paramHeader(c.Header)})
@@ -104,11 +176,11 @@ func (r *ruleReader) selectors(texts []string) policy.Selectors {
 	return selectors
 }
 
-func (r *ruleReader) scope(rule Rule) policy.Scope {
-	if len(rule.For) > 0 && len(rule.Except) > 0 {
+func (r *ruleReader) selection(only, except []string) policy.Selection {
+	if len(only) > 0 && len(except) > 0 {
 		r.note(errors.New("a rule takes for or except, not both"))
 	}
-	return policy.Scope{Selectors: r.selectors(slices.Concat(rule.For, rule.Except)), Except: len(rule.Except) > 0}
+	return policy.Selection{Selectors: r.selectors(slices.Concat(only, except)), Except: len(except) > 0}
 }
 
 // paramHeader takes the name with or without its prefix.

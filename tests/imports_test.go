@@ -18,7 +18,7 @@ var layers = [][]string{
 	{"internal/admin", "internal/doctor"},
 	{"internal/gate", "internal/upstream"},
 	{"internal/auth", "internal/metrics", "internal/policy"},
-	{"internal/keys", "internal/limit", "internal/admission"},
+	{"internal/toolslock", "internal/keys", "internal/limit", "internal/admission"},
 	{"internal/fleet", "internal/message"},
 	{"internal/address", "internal/capacity", "internal/refusal", "internal/sse"},
 }

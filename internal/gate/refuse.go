@@ -98,7 +98,7 @@ func (x *Exchange) scopesToAskFor(resource auth.Resource) []string {
 	if len(scopes) > 0 {
 		return scopes
 	}
-	for _, need := range p.Requirements {
+	for _, need := range p.ScopeRules {
 		scopes = append(scopes, need.Scope)
 	}
 	slices.Sort(scopes)

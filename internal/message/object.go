@@ -52,30 +52,45 @@ func parseArray(text []byte, most int) ([][]byte, error) { return elements(text,
 
 // elements returns the values in an array, or the names and values in an object.
 func elements(text []byte, opening jsontext.Kind, most int) ([][]byte, error) {
+	values := make([][]byte, 0, 8)
+	err := eachPart(text, opening, func(value []byte) error {
+		if len(values) == most {
+			return errTooLong
+		}
+		values = append(values, value)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return values, nil
+}
+
+// eachPart calls visit with each value in an array, or with each name and value
+// in an object. The slices point into text.
+func eachPart(text []byte, opening jsontext.Kind, visit func([]byte) error) error {
 	text = bytes.TrimPrefix(text, byteOrderMark)
 	decoder := jsontext.NewDecoder(bytes.NewBuffer(text), lenient)
 	if token, err := decoder.ReadToken(); err != nil || token.Kind() != opening {
-		return nil, errOtherKind
+		return errOtherKind
 	}
-	var values [][]byte
 	for kind := decoder.PeekKind(); kind != '}' && kind != ']'; kind = decoder.PeekKind() {
 		value, err := decoder.ReadValue()
 		if err != nil {
-			return nil, err
-		}
-		if len(values) == most {
-			return nil, errTooLong
+			return err
 		}
 		end := int(decoder.InputOffset())
-		values = append(values, text[end-len(value):end:end])
+		if err := visit(text[end-len(value) : end : end]); err != nil {
+			return err
+		}
 	}
 	if _, err := decoder.ReadToken(); err != nil {
-		return nil, err
+		return err
 	}
 	if _, err := decoder.ReadToken(); !errors.Is(err, io.EOF) {
-		return nil, errTrailingData
+		return errTrailingData
 	}
-	return values, nil
+	return nil
 }
 
 // Text decodes a JSON string.

@@ -1,16 +1,14 @@
 package policy
 
 import (
-	"net/http"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
 )
 
-// Rate is so many units in so much time.
+// Rate is a number of units in a span of time.
 type Rate struct {
 	Units int64
 	Span  time.Duration
@@ -18,8 +16,8 @@ type Rate struct {
 
 func (r Rate) String() string { return strconv.FormatInt(r.Units, 10) + "/" + SpanText(r.Span) }
 
-// SpanText writes a window as a Caddyfile would: 1d, 90s. Counters are named
-// with it, so its output is a stored format.
+// SpanText writes a span as a Caddyfile would: 1d, 90s. Stored counters are named
+// with it, so a change of its output would reset them.
 func SpanText(span time.Duration) string {
 	for _, unit := range []struct {
 		length time.Duration
@@ -32,129 +30,103 @@ func SpanText(span time.Duration) string {
 	return span.String()
 }
 
-// Limit is a sliding window of each caller's own.
+// Limit bounds what each caller spends: in a sliding window of Span, or, if it is
+// a quota, in a calendar Period.
 type Limit struct {
 	Rate
-	Scope
+	Period limit.Period
+	Selection
 	PerAccount bool
 	DryRun     bool
 
 	window *limit.Window
 }
 
-func (l Limit) String() string { return "limit " + l.Rate.String() + l.Scope.String() }
+// IsQuota reports whether the limit counts within a calendar period.
+func (l Limit) IsQuota() bool { return l.Period != "" }
+
+// Window returns what the limiter counts this limit with.
+func (l Limit) Window() *limit.Window { return l.window }
+
+// String is the rule as a Caddyfile has it, with a long list of selectors cut short.
+func (l Limit) String() string {
+	return l.option() + " " + strconv.FormatInt(l.Units, 10) + "/" + l.interval() + l.Brief()
+}
+
+func (l Limit) option() string {
+	if l.IsQuota() {
+		return "quota"
+	}
+	return "limit"
+}
+
+func (l Limit) interval() string {
+	if l.IsQuota() {
+		return string(l.Period)
+	}
+	return SpanText(l.Span)
+}
 
 // Pool is capacity that a whole tier shares.
 type Pool struct {
 	Rate
-	Scope
+	Selection
 	DryRun bool
 
 	pool *limit.Pool
 }
 
-func (p Pool) String() string { return "pool " + p.Rate.String() + p.Scope.String() }
+func (p Pool) String() string { return "pool " + p.Rate.String() + p.Brief() }
 
-// Concurrency bounds a caller's requests in flight.
-type Concurrency struct {
-	Max int64
-	Scope
-	DryRun bool
-
-	name string
-}
-
-// Name identifies what the rule counts: rules of one name share their count.
-func (c *Concurrency) Name() string { return c.name }
-
-// OpenStreams bounds a caller's listen and GET streams where no rule names them.
-var OpenStreams = &Concurrency{Max: 100, name: "open streams"}
-
-// prepareLimits names the counters. A name leaves out n, and a limit's leaves
-// out the tier, so that what was spent outlives a change of either.
-func (t *Tier) prepareLimits(dryRun bool) {
+// prepareLimits names the counters. A name leaves out the number of units, and a
+// limit's name leaves out the tier too, so that what a caller has spent still
+// counts after either changes.
+func (t *Tier) prepareLimits(zone *time.Location) {
 	for i := range t.Limits {
 		l := &t.Limits[i]
-		l.window = &limit.Window{
-			Name: SpanText(l.Span) + l.Scope.String(), Span: l.Span, Units: l.Units,
-			PerAccount: l.PerAccount, DryRun: l.DryRun || dryRun,
+		l.window = &limit.Window{Span: l.Span, Units: l.Units, PerAccount: l.PerAccount, DryRun: l.DryRun || t.dryRun}
+		l.window.Name, l.window.FormerName = limit.Names(l.interval() + l.Selection.String())
+		if l.IsQuota() {
+			l.window.Period, l.window.Zone = l.Period, zone
 		}
 	}
 	for i := range t.Pools {
 		p := &t.Pools[i]
 		p.pool = &limit.Pool{
-			Name: t.Name + " " + SpanText(p.Span) + p.Scope.String(), Span: p.Span, Units: p.Units,
-			DryRun: p.DryRun || dryRun,
+			Name: t.Name + " " + SpanText(p.Span) + p.Selection.String(), Span: p.Span, Units: p.Units,
+			DryRun: p.DryRun || t.dryRun,
 		}
-	}
-	for i := range t.Concurrency {
-		c := &t.Concurrency[i]
-		c.name, c.DryRun = "requests in flight"+c.String(), c.DryRun || dryRun
 	}
 }
 
-// Cost returns the units that a request spends: for an ambiguous URI, the most that it could.
+// Cost returns the units that a request spends. Where it is not certain which
+// resource the upstream will read, that is the most that the request could cost.
 func (p *Policy) Cost(r *Request) int64 {
-	dearest := int64(1)
+	highest := int64(1)
 	for i := range p.Costs {
-		if p.Costs[i].Selectors.mayMatch(r) {
-			if !r.uses.ambiguous {
-				return p.Costs[i].Units
-			}
-			dearest = max(dearest, p.Costs[i].Units)
+		cost := &p.Costs[i]
+		matches := cost.Selectors.mayMatch(r)
+		if matches && !r.uses.ambiguous {
+			return max(highest, cost.Units)
+		}
+		if matches || cost.Selectors.mayNameInExtension(r) {
+			highest = max(highest, cost.Units)
 		}
 	}
-	return dearest
+	return highest
 }
 
-// AppendWindows appends the windows that a request is charged to.
+// AppendWindows appends the windows of the limits and quotas that a request is charged to.
 func (t *Tier) AppendWindows(windows []*limit.Window, r *Request) []*limit.Window {
 	for i := range t.Limits {
-		if t.Limits[i].covers(r) {
+		if t.Limits[i].counts(r) {
 			windows = append(windows, t.Limits[i].window)
 		}
 	}
 	return windows
 }
 
-// PoolsFor returns the first pool that a request matches, and the first dry-run
-// pool. They are kept apart so that trying a pool never switches another off.
-func (t *Tier) PoolsFor(r *Request) (enforced, tried *limit.Pool) {
-	for i := range t.Pools {
-		switch p := &t.Pools[i]; {
-		case !p.covers(r):
-		case !p.pool.DryRun:
-			return p.pool, tried
-		case tried == nil:
-			tried = p.pool
-		}
-	}
-	return nil, tried
-}
-
-// AppendConcurrency appends the bounds on a request in flight. A standing
-// stream, listen or GET, counts only where a rule is for subscriptions/listen.
-func (t *Tier) AppendConcurrency(bounds []*Concurrency, r *Request, standing bool) []*Concurrency {
-	bounded := !standing
-	for i := range t.Concurrency {
-		c := &t.Concurrency[i]
-		if standing && c.namesStreams() || !standing && c.covers(r) {
-			bounds, bounded = append(bounds, c), bounded || !c.DryRun
-		}
-	}
-	if !bounded {
-		return append(bounds, OpenStreams)
-	}
-	return bounds
-}
-
-func (c *Concurrency) namesStreams() bool {
-	return !c.Except && slices.ContainsFunc(c.Selectors, func(s Selector) bool {
-		return s.kind == "" && s.text != "*" && s.pattern.match(message.Listen)
-	})
-}
-
-// Windows returns all of a tier's windows, or nil for an unknown tier.
+// Windows returns the windows of all of a tier's limits and quotas, or nil for an unknown tier.
 func (p *Policy) Windows(tier string) []*limit.Window {
 	var windows []*limit.Window
 	if t := p.tiers[tier]; t != nil {
@@ -165,42 +137,74 @@ func (p *Policy) Windows(tier string) []*limit.Window {
 	return windows
 }
 
-// The kinds of housekeeping, each with a window of its own.
-const (
-	choreGet = iota
-	choreHead
-	choreDelete
-	choreResponse
-	choreCancel
-	choreCount
-)
-
-func (p *Policy) prepareHousekeeping() {
-	for chore, name := range [choreCount]string{"GET", "HEAD", "DELETE", "responses", "cancellations"} {
-		p.housekeeping[chore] = &limit.Window{
-			Name: SpanText(p.Housekeeping.Span) + " for housekeeping (" + name + ")",
-			Span: p.Housekeeping.Span, Units: p.Housekeeping.Units, DryRun: p.DryRun,
+// LimitOf returns the limit or quota that a window belongs to, or nil if it is a
+// housekeeping window. It also knows a copy of the window that has other Units,
+// as an account with an override gets.
+func (t *Tier) LimitOf(window *limit.Window) *Limit {
+	var alike *Limit
+	for i := range t.Limits {
+		l := &t.Limits[i]
+		if l.window == window {
+			return l
+		}
+		if alike == nil && l.window.Name == window.Name && l.PerAccount == window.PerAccount && l.window.DryRun == window.DryRun {
+			alike = l
 		}
 	}
+	return alike
 }
 
-// HousekeepingWindows returns the window of each kind of housekeeping.
-func (p *Policy) HousekeepingWindows() []*limit.Window { return p.housekeeping[:] }
-
-// HousekeepingWindow returns the window for a request that only keeps a
-// conversation going and so spends no tier limit, or nil for any other.
-func (p *Policy) HousekeepingWindow(httpMethod string, m *message.Message) *limit.Window {
-	switch {
-	case httpMethod == http.MethodGet:
-		return p.housekeeping[choreGet]
-	case httpMethod == http.MethodHead:
-		return p.housekeeping[choreHead]
-	case httpMethod == http.MethodDelete:
-		return p.housekeeping[choreDelete]
-	case m.Kind == message.Response:
-		return p.housekeeping[choreResponse]
-	case m.Kind == message.Notification && m.Method == message.Cancelled:
-		return p.housekeeping[choreCancel]
+// PoolsFor returns the first enforced pool that a request matches, and the first
+// dry-run pool before it. A dry-run pool does not end the search, since trying one
+// out would then switch a later pool off.
+func (t *Tier) PoolsFor(r *Request) (enforced, dryRun *limit.Pool) {
+	for i := range t.Pools {
+		switch p := &t.Pools[i]; {
+		case !p.covers(r):
+		case !p.pool.DryRun:
+			return p.pool, dryRun
+		case dryRun == nil:
+			dryRun = p.pool
+		}
 	}
-	return nil
+	return nil, dryRun
+}
+
+// PoolOf returns the rule of a pool that [Tier.PoolsFor] has returned.
+func (t *Tier) PoolOf(pool *limit.Pool) *Pool {
+	return &t.Pools[slices.IndexFunc(t.Pools, func(p Pool) bool { return p.pool == pool })]
+}
+
+// CredentialLifts reports whether a keyless caller of tier t, whose request was
+// refused by the window or else by the pool, would be allowed more in some tier
+// that a credential can give. Tiers with networks are meant for keyless callers,
+// and are not offered.
+func (p *Policy) CredentialLifts(t *Tier, r *Request, window *limit.Window, pool *limit.Pool) bool {
+	if window != nil && t.LimitOf(window) == nil {
+		return false // housekeeping is the same in every tier
+	}
+	return slices.ContainsFunc(p.Tiers, func(other *Tier) bool {
+		if other == t || other.Name == Anonymous || len(other.Networks) > 0 || !other.Permits(r) {
+			return false
+		}
+		otherPool, _ := other.PoolsFor(r)
+		if window == nil {
+			return otherPool == nil || Rate{otherPool.Units, otherPool.Span}.exceeds(Rate{pool.Units, pool.Span})
+		}
+		refused := rateOf(window)
+		if otherPool != nil && !(Rate{otherPool.Units, otherPool.Span}).exceeds(refused) {
+			return false
+		}
+		return !slices.ContainsFunc(other.AppendWindows(nil, r), func(w *limit.Window) bool { return !w.DryRun && !rateOf(w).exceeds(refused) })
+	})
+}
+
+// periodLengths are close enough to compare a quota with another limit.
+var periodLengths = map[limit.Period]time.Duration{limit.Day: 24 * time.Hour, limit.Week: 7 * 24 * time.Hour, limit.Month: 30 * 24 * time.Hour}
+
+func rateOf(w *limit.Window) Rate { return Rate{w.Units, max(w.Span, periodLengths[w.Period])} }
+
+// exceeds reports whether r admits more than other does within other's span.
+func (r Rate) exceeds(other Rate) bool {
+	return float64(r.Units)*max(1, float64(other.Span)/float64(r.Span)) > float64(other.Units)
 }

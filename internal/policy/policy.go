@@ -1,7 +1,12 @@
 // Package policy decides what a tier may do and what a request costs it.
 //
-// Its guarantee: a decision depends only on the configuration and the message.
-// The package does no I/O, and a Policy never changes once it is made.
+// A decision depends only on the configuration, the caller and the message. The
+// package does no I/O and counts nothing: it tells the gate which counters a
+// request is charged to. A Policy never changes once it is made, so it is safe
+// for concurrent use.
+//
+// A check returns refusals in the order in which they arose. Those of dry runs
+// come first, and an enforced one, if there is any, comes last.
 package policy
 
 import (
@@ -9,9 +14,11 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/toolslock"
 )
 
 // Anonymous is the tier of keyless callers outside every tier's networks.
@@ -21,33 +28,52 @@ const Anonymous = "anonymous"
 type Rules struct {
 	Tiers        []*Tier
 	Costs        []Cost
-	Requirements []Requirement
+	ScopeRules   []ScopeRule
+	Timeouts     []Timeout
+	Capacities   []Capacity
 	Housekeeping Rate
-	// DryRun makes every limit, pool, cap and access rule a dry run.
+	// ArgumentRules and HiddenCapabilities apply to every tier, besides its own.
+	ArgumentRules      []*ArgumentRule
+	HiddenCapabilities []string
+	// Zone is the time zone of quotas. New makes a nil Zone UTC.
+	Zone *time.Location
+	// Lock holds the approved tools, and is nil without tools_lock.
+	Lock       *toolslock.Lock
+	LockDryRun bool
+	// DryRun makes a dry run of the lock and of every rule on callers.
 	DryRun bool
 }
 
 // Tier is what one class of callers may do.
 type Tier struct {
-	Name        string
-	Limits      []Limit
-	Pools       []Pool
-	Concurrency []Concurrency
-	Caps        []Cap
-	Allow       Selectors
-	Deny        Selectors
-	DryDeny     Selectors
-	Networks    []netip.Prefix
+	Name string
+	// Limits holds the quotas too, since they are charged in one step.
+	Limits             []Limit
+	Pools              []Pool
+	Concurrency        []Concurrency
+	Caps               []Cap
+	Allow              Selectors
+	Deny               Selectors
+	DryDeny            Selectors
+	ArgumentRules      []*ArgumentRule
+	HiddenCapabilities []string
+	Networks           []netip.Prefix
+
+	// New fills in the rest, from the gate's rules and the tier's own.
+	dryRun           bool
+	allArgumentRules []*ArgumentRule
+	allHidden        []string
+	streamBound      *Concurrency
 }
 
-// Cost weighs the requests that it selects.
+// Cost sets the units that the selected requests spend.
 type Cost struct {
 	Units     int64
 	Selectors Selectors
 }
 
-// Requirement is an OAuth scope that the selected requests need.
-type Requirement struct {
+// ScopeRule requires an OAuth scope for the requests that match its selectors.
+type ScopeRule struct {
 	Scope     string
 	Selectors Selectors
 }
@@ -58,8 +84,9 @@ type Policy struct {
 
 	tiers        map[string]*Tier
 	networks     []network // the narrowest first
-	housekeeping [choreCount]*limit.Window
+	housekeeping [housekeepingKinds]*limit.Window
 	capped       []string
+	readsClaims  bool
 }
 
 type network struct {
@@ -67,25 +94,46 @@ type network struct {
 	tier   *Tier
 }
 
-// New checks rules and takes them over. Its errors say how to mend them.
+// New checks rules and makes a policy of them. The caller must not use the rules
+// afterwards. An error says how to fix the mistake.
 func New(rules Rules) (*Policy, error) {
 	p := &Policy{Rules: rules, tiers: make(map[string]*Tier)}
+	p.Zone = cmp.Or(p.Zone, time.UTC)
+	p.LockDryRun = p.LockDryRun || p.DryRun
 	for _, tier := range p.Tiers {
-		p.tiers[tier.Name] = tier
-		tier.prepareLimits(p.DryRun)
-		for _, prefix := range tier.Networks {
-			p.networks = append(p.networks, network{prefix.Masked(), tier})
-		}
-		for _, c := range tier.Caps {
-			p.capped = append(p.capped, c.Argument)
-		}
+		p.addTier(tier)
+	}
+	for i := range p.Capacities {
+		p.Capacities[i].name = p.Capacities[i].Selection.String()
 	}
 	slices.SortStableFunc(p.networks, func(a, b network) int { return cmp.Compare(b.prefix.Bits(), a.prefix.Bits()) })
-	slices.Sort(p.capped)
-	p.capped = slices.Compact(p.capped)
+	p.capped = sortedSet(p.capped)
 	p.prepareHousekeeping()
+	if err := p.bindHints(); err != nil {
+		return p, err
+	}
 	return p, p.validate()
 }
+
+func (p *Policy) addTier(t *Tier) {
+	p.tiers[t.Name] = t
+	t.dryRun = p.DryRun
+	t.allArgumentRules = slices.Concat(p.ArgumentRules, t.ArgumentRules)
+	t.allHidden = sortedSet(slices.Concat(p.HiddenCapabilities, t.HiddenCapabilities))
+	t.prepareLimits(p.Zone)
+	t.prepareConcurrency()
+	for _, prefix := range t.Networks {
+		p.networks = append(p.networks, network{prefix.Masked(), t})
+	}
+	for _, c := range t.Caps {
+		p.capped = append(p.capped, c.Argument)
+	}
+	for _, rule := range t.allArgumentRules {
+		p.readsClaims = p.readsClaims || rule.expression != nil && rule.expression.ReadsClaims()
+	}
+}
+
+func sortedSet(texts []string) []string { return slices.Compact(slices.Sorted(slices.Values(texts))) }
 
 // Tier returns the tier of that name, or nil.
 func (p *Policy) Tier(name string) *Tier { return p.tiers[name] }
@@ -107,12 +155,17 @@ func (p *Policy) KeylessTier(addr netip.Addr) *Tier {
 // CappedArguments returns every argument name that some cap reads.
 func (p *Policy) CappedArguments() []string { return p.capped }
 
-// NamedTools returns the tools that the rules name outright.
+// ReadsClaims reports whether some expression reads [Caller.Claims].
+func (p *Policy) ReadsClaims() bool { return p.readsClaims }
+
+// NamedTools returns the tools that the rules name without a pattern.
 func (p *Policy) NamedTools() []string {
 	var tools []string
-	for _, s := range p.selectors() {
-		if s.kind == message.Tool && len(s.pattern) == 1 {
-			tools = append(tools, s.text)
+	for _, l := range p.lines() {
+		for _, s := range l.Selectors {
+			if s.kind == message.Tool && s.hint == 0 && s.pattern.isLiteral() {
+				tools = append(tools, s.text)
+			}
 		}
 	}
 	for _, tier := range p.Tiers {
@@ -121,28 +174,4 @@ func (p *Policy) NamedTools() []string {
 		}
 	}
 	return tools
-}
-
-// selectors returns every selector of every rule.
-func (p *Policy) selectors() Selectors {
-	var all Selectors
-	for _, cost := range p.Costs {
-		all = append(all, cost.Selectors...)
-	}
-	for _, requirement := range p.Requirements {
-		all = append(all, requirement.Selectors...)
-	}
-	for _, tier := range p.Tiers {
-		all = slices.Concat(all, tier.Allow, tier.Deny, tier.DryDeny)
-		for _, l := range tier.Limits {
-			all = append(all, l.Selectors...)
-		}
-		for _, pool := range tier.Pools {
-			all = append(all, pool.Selectors...)
-		}
-		for _, c := range tier.Concurrency {
-			all = append(all, c.Selectors...)
-		}
-	}
-	return all
 }

@@ -109,8 +109,8 @@ func TestPermits(t *testing.T) {
 func TestCounterNames(t *testing.T) {
 	p := mustNew(t, &Tier{Name: "free", Limits: []Limit{
 		{Rate: Rate{10, 60 * time.Second}},
-		{Rate: Rate{99, 24 * time.Hour}, Scope: Scope{Selectors: mustSelect(t, "tools/list tool:b tool:a tool:b")}},
-		{Rate: Rate{1, 90 * time.Second}, Scope: Scope{Selectors: mustSelect(t, "ping"), Except: true}},
+		{Rate: Rate{99, 24 * time.Hour}, Selection: Selection{Selectors: mustSelect(t, "tools/list tool:b tool:a tool:b")}},
+		{Rate: Rate{1, 90 * time.Second}, Selection: Selection{Selectors: mustSelect(t, "ping"), Except: true}},
 	}})
 	var names []string
 	for _, window := range append(p.Windows("free"), p.HousekeepingWindows()[0]) {
@@ -158,8 +158,8 @@ func TestShapeResult(t *testing.T) {
 
 func TestAnAmbiguousURIEvadesNoLimitOrCost(t *testing.T) {
 	tier := &Tier{Name: "free", Limits: []Limit{
-		{Rate: Rate{100, time.Minute}, Scope: Scope{Selectors: mustSelect(t, "resource:file:///secret*")}},
-		{Rate: Rate{100, time.Minute}, Scope: Scope{Selectors: mustSelect(t, "resource:file:///public/*"), Except: true}},
+		{Rate: Rate{100, time.Minute}, Selection: Selection{Selectors: mustSelect(t, "resource:file:///secret*")}},
+		{Rate: Rate{100, time.Minute}, Selection: Selection{Selectors: mustSelect(t, "resource:file:///public/*"), Except: true}},
 	}}
 	p := mustNew(t, tier)
 	p.Costs = []Cost{{2, mustSelect(t, "resource:file:///public/*")}, {9, mustSelect(t, "resource:file:///secret*")}}

@@ -2,10 +2,12 @@ package policy
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/toolslock"
 )
 
 // Selector picks requests by method, or by the tool, prompt or resource that they use.
@@ -14,18 +16,25 @@ type Selector struct {
 	text    string
 	pattern glob
 	normal  glob // of a resource: the pattern in normal form
+	// isExplicit is set for a method that was written with method:, to say that it is no misspelling.
+	isExplicit bool
+
+	// A hint: selector has the kind Tool, and these in place of a pattern.
+	hint toolslock.Hints
+	lock *toolslock.Lock
 }
 
-// ParseSelector reads a method, or tool:, prompt: or resource: with a name.
-// It rejects what looks like a misspelt method; method: skips that check.
+// ParseSelector reads a method, or tool:, hint:, prompt: or resource: with a name.
+// It rejects what looks like a misspelt method, unless that is written with method:.
 func ParseSelector(text string) (Selector, error) {
 	prefix, name, prefixed := strings.Cut(text, ":")
 	kind := message.TargetKind(prefix)
 	if !prefixed {
 		name = text
 	}
+	isURIWithComma := kind == message.Resource && !strings.HasSuffix(text, ",") && !strings.Contains(text, ",resource:")
 	switch mistake := checkPattern(kind, name); {
-	case strings.HasSuffix(text, ",") || strings.Contains(text, ",") && kind != message.Resource || strings.Contains(text, ",resource:"):
+	case strings.Contains(text, ",") && !isURIWithComma:
 		return Selector{}, fmt.Errorf("selector %q has a comma: separate selectors with spaces alone", text)
 	case mistake != nil:
 		return Selector{}, fmt.Errorf("selector %q: %w", text, mistake)
@@ -34,18 +43,40 @@ func ParseSelector(text string) (Selector, error) {
 	case name == "":
 		return Selector{}, fmt.Errorf("selector %q names nothing: put a name or * right after the colon", text)
 	case prefix == "method":
-		return Selector{text: name, pattern: newGlob(name)}, nil
+		return Selector{text: name, pattern: newGlob(name), isExplicit: true}, nil
+	case prefix == "hint":
+		return parseHint(name)
 	case kind == message.Tool, kind == message.Prompt:
 		return Selector{kind: kind, text: name, pattern: newGlob(name)}, nil
 	case kind == message.Resource:
 		return Selector{kind: kind, text: name, pattern: newGlob(name), normal: newGlob(normalURI(name))}, nil
 	}
-	return Selector{}, fmt.Errorf("selector %q has an unknown prefix: write a method such as tools/call, or tool:<name>, prompt:<name> or resource:<uri>", text)
+	return Selector{}, fmt.Errorf("selector %q has an unknown prefix: write a method such as tools/call, or tool:<name>, hint:<hint>, prompt:<name> or resource:<uri>", text)
+}
+
+func parseHint(name string) (Selector, error) {
+	hint, known := toolslock.HintsByName[name]
+	if !known {
+		names := slices.Sorted(maps.Keys(toolslock.HintsByName))
+		return Selector{}, fmt.Errorf("selector %q names no hint: write one of hint:%s", "hint:"+name, strings.Join(names, ", hint:"))
+	}
+	return Selector{kind: message.Tool, text: name, hint: hint}, nil
+}
+
+// matchesName reports whether the selector picks the tool, prompt or resource of this name.
+func (s *Selector) matchesName(name string) bool {
+	if s.hint != 0 {
+		return s.lock.Hints(name)&s.hint != 0
+	}
+	return s.pattern.match(name)
 }
 
 func (s Selector) String() string {
-	if s.kind == "" {
+	switch {
+	case s.kind == "":
 		return s.text
+	case s.hint != 0:
+		return "hint:" + s.text
 	}
 	return string(s.kind) + ":" + s.text
 }
@@ -56,7 +87,7 @@ type target struct {
 	name string
 	// Of a resource: its normal form, and that without query and fragment.
 	normal, bare string
-	// ambiguous: an upstream could find any resource at all under this URI.
+	// ambiguous is set for a URI that upstreams resolve in different ways, so that it could name any resource.
 	ambiguous bool
 }
 
@@ -72,8 +103,10 @@ func newTarget(kind message.TargetKind, name string) target {
 
 // Request is a message as the rules see it.
 type Request struct {
-	method   string
-	uses     target // of a call, get or read
+	method string
+	// uses is what a tools/call, prompts/get or resources/read asks for.
+	uses target
+	// mentions are what another method names, such as the URIs of a subscription.
 	mentions []target
 }
 
@@ -92,8 +125,9 @@ func requestFor(kind message.TargetKind, name string) Request {
 
 // Selectors matches what any of its members matches.
 //
-// A URI can be read in several ways. A rule that restricts must catch any
-// reading ("may"); a rule that exempts must hold for all of them ("must").
+// Upstreams can read one URI in several ways. A rule that restricts applies if any
+// reading matches, which the methods named "may" test. A rule that permits or
+// exempts applies only if every reading matches, which those named "must" test.
 type Selectors []Selector
 
 // ParseSelectors parses each of texts.
@@ -118,6 +152,31 @@ func (ss Selectors) String() string {
 	return strings.Join(slices.Compact(texts), " ")
 }
 
+// longestBrief bounds the selectors that a refusal or a log line repeats, in bytes.
+const longestBrief = 200
+
+// brief is String, cut short if it is long.
+func (ss Selectors) brief() string {
+	const fewestBytesEach = 4
+	if len(ss) > longestBrief/fewestBytesEach {
+		ss = ss[:longestBrief/fewestBytesEach] // a refusal need not sort a thousand names to show ten
+		return strings.TrimSuffix(shorten(ss.String(), longestBrief), " …") + " …"
+	}
+	return shorten(ss.String(), longestBrief)
+}
+
+// shorten cuts a text to at most so many bytes and an ellipsis, between two words if it can.
+func shorten(text string, longest int) string {
+	if len(text) <= longest {
+		return text
+	}
+	text = strings.ToValidUTF8(text[:longest], "")
+	if at := strings.LastIndex(text, " "); at > 0 {
+		text = text[:at]
+	}
+	return text + " …"
+}
+
 func (ss Selectors) has(kind message.TargetKind) bool {
 	return slices.ContainsFunc(ss, func(s Selector) bool { return s.kind == kind })
 }
@@ -137,10 +196,10 @@ func (ss Selectors) mayName(t *target) bool {
 		if s.kind == "" || s.kind != t.kind {
 			continue
 		}
-		if s.pattern.match(t.name) || t.ambiguous {
+		if s.matchesName(t.name) || t.ambiguous {
 			return true
 		}
-		// Path libraries drop a final slash.
+		// The last form is there because path libraries drop a final slash.
 		if t.kind == message.Resource && (s.normal.match(t.normal) || s.normal.match(t.bare) || s.normal.match(strings.TrimSuffix(t.bare, "/"))) {
 			return true
 		}
@@ -152,7 +211,7 @@ func (ss Selectors) mustName(t *target) bool {
 	asSent, asNormal := false, t.kind != message.Resource
 	for i := range ss {
 		if s := &ss[i]; s.kind != "" && s.kind == t.kind && (!t.ambiguous || s.text == "*") {
-			asSent = asSent || s.pattern.match(t.name)
+			asSent = asSent || s.matchesName(t.name)
 			asNormal = asNormal || s.normal.match(t.normal)
 		}
 	}
@@ -173,29 +232,56 @@ func (ss Selectors) mayTouch(r *Request) bool {
 	return ss.mayMatch(r)
 }
 
-// Scope is the requests that a rule applies to. The zero Scope is all of them.
-type Scope struct {
+// touching returns the selectors for which mayTouch holds.
+func (ss Selectors) touching(r *Request) (found Selectors) {
+	for i := range ss {
+		if ss[i : i+1].mayTouch(r) {
+			found = append(found, ss[i])
+		}
+	}
+	return found
+}
+
+// mayNameInExtension covers the uri of a method that MCP does not define. The gate
+// cannot know whether such a method reads the resource, so it assumes that it does.
+func (ss Selectors) mayNameInExtension(r *Request) bool {
+	return len(r.mentions) == 1 && !slices.Contains(message.Methods, r.method) && ss.mayName(&r.mentions[0])
+}
+
+// Selection is the requests that a rule applies to. The zero Selection is all of them.
+type Selection struct {
 	Selectors Selectors
-	// Except turns the selectors round.
+	// Except makes it the requests that the selectors do not match.
 	Except bool
 }
 
-func (s Scope) covers(r *Request) bool {
+func (s Selection) covers(r *Request) bool {
 	if s.Except {
 		return !s.Selectors.matchMethod(r.method) && !s.Selectors.mustName(&r.uses)
 	}
 	return len(s.Selectors) == 0 || s.Selectors.mayMatch(r)
 }
 
-// String is empty, or starts with a space.
-func (s Scope) String() string {
+// counts is covers for the kinds of rule of which all that match apply. Where only
+// the first match applies, a client could choose its rule by adding a uri to a request.
+func (s Selection) counts(r *Request) bool {
+	return s.covers(r) || !s.Except && s.Selectors.mayNameInExtension(r)
+}
+
+// String is empty, or starts with " for " or " except ". Stored counters are named with it.
+func (s Selection) String() string { return s.keyword() + s.Selectors.String() }
+
+// Brief is String, cut short if it is long.
+func (s Selection) Brief() string { return s.keyword() + s.Selectors.brief() }
+
+func (s Selection) keyword() string {
 	switch {
 	case len(s.Selectors) == 0:
 		return ""
 	case s.Except:
-		return " except " + s.Selectors.String()
+		return " except "
 	default:
-		return " for " + s.Selectors.String()
+		return " for "
 	}
 }
 
@@ -205,8 +291,10 @@ type glob []string
 
 func newGlob(pattern string) glob { return strings.Split(pattern, "*") }
 
+func (g glob) isLiteral() bool { return len(g) == 1 }
+
 func (g glob) match(text string) bool {
-	if len(g) == 1 {
+	if g.isLiteral() {
 		return text == g[0]
 	}
 	text, found := strings.CutPrefix(text, g[0])

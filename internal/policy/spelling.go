@@ -26,7 +26,7 @@ func checkName(name string) error {
 	return nil
 }
 
-// isInvisible spares the joiners, which belong to Persian and Indic spelling.
+// isInvisible is false for the joiners, because Persian and Indic words are spelt with them.
 func isInvisible(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Cf) && !unicode.Is(unicode.Join_Control, r)
 }
@@ -49,6 +49,9 @@ func checkPattern(kind message.TargetKind, pattern string) error {
 func checkSpelling(pattern string) error {
 	if slices.ContainsFunc(message.Methods, newGlob(pattern).match) {
 		return nil
+	}
+	if serverMethod(newGlob(pattern)) != "" && strings.Contains(pattern, "/") {
+		return nil // it is spelt right, and [Policy.Warnings] says why it has no effect
 	}
 	const escape = "for a method outside MCP, write method:%[1]s"
 	nearest, distance := Nearest(pattern, message.Methods)

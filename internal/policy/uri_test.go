@@ -35,7 +35,7 @@ func TestNoSpellingOfAURIPassesARule(t *testing.T) {
 		{"http://h:8080/secret", "", []string{"http://h:08080/secret", "http://h.:8080/secret"}},
 	} {
 		guarded := mustSelect(t, "resource:"+c.guarded)
-		scoped := &Policy{Rules: Rules{Requirements: []Requirement{{"admin", guarded}}}}
+		scoped := &Policy{Rules: Rules{ScopeRules: []ScopeRule{{"admin", guarded}}}}
 		for _, uri := range c.uris {
 			read := asking("resources/read " + uri)
 			for _, r := range []*Request{read, {method: "resources/subscribe", mentions: []target{read.uses}}} {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 )
 
-// Bounds that keep a counter's arithmetic exact, in Redis's doubles too.
+// These bounds keep a counter's arithmetic exact, also in Redis, whose scripts count in floating point.
 const (
 	maxUnits = 1_000_000_000_000
 	minSpan  = time.Millisecond
@@ -26,6 +27,35 @@ func (r Rate) Check() error {
 		return fmt.Errorf("the number must be from 1 to %d, not %d (to admit nothing, use deny)", maxUnits, r.Units)
 	case r.Span < minSpan || r.Span > maxSpan:
 		return fmt.Errorf("the window must be from %s to %s, not %s", SpanText(minSpan), SpanText(maxSpan), r.Span)
+	}
+	return nil
+}
+
+// Check reports a limit or quota that cannot be counted.
+func (l Limit) Check() error {
+	if !l.IsQuota() {
+		return l.Rate.Check()
+	}
+	length, known := periodLengths[l.Period]
+	if !known {
+		return fmt.Errorf("%q is no calendar period: write day, week or month (for a sliding window, use limit)", l.Period)
+	}
+	return Rate{l.Units, length}.Check()
+}
+
+func (p *Policy) validateUpstreamRules() error {
+	for _, t := range p.Timeouts {
+		if t.Duration < minSpan {
+			return fmt.Errorf("timeout %s: give a duration of at least %s, such as 30s. For no deadline, leave the requests out with except", t.Duration, minSpan)
+		}
+	}
+	for i, c := range p.Capacities {
+		if c.Max < 1 || c.Wait < 0 {
+			return fmt.Errorf("%s: the number must be at least 1, and the wait may not be negative", c)
+		}
+		if slices.ContainsFunc(p.Capacities[:i], func(earlier Capacity) bool { return earlier.name == c.name }) {
+			return fmt.Errorf("%s: another capacity is for the same requests: keep one", c)
+		}
 	}
 	return nil
 }
@@ -44,10 +74,16 @@ func (p *Policy) validate() error {
 			return fmt.Errorf("cost %d %s: a cost needs a number from 1 up and a selector (to make a request free, leave it out of the limit with except)", cost.Units, cost.Selectors)
 		}
 	}
-	for _, need := range p.Requirements {
+	for _, need := range p.ScopeRules {
 		if !isScopeToken(need.Scope) || len(need.Selectors) == 0 {
 			return fmt.Errorf("require_scope %q: give one scope, in visible ASCII without quotes or spaces, and then a selector", need.Scope)
 		}
+	}
+	if err := p.validateUpstreamRules(); err != nil {
+		return err
+	}
+	if err := CheckCapabilities(p.HiddenCapabilities); err != nil {
+		return fmt.Errorf("hide_capabilities: %w", err)
 	}
 	owners := make(map[netip.Prefix]*Tier)
 	for _, n := range p.networks {
@@ -72,7 +108,10 @@ func isScopeToken(scope string) bool {
 
 func (t *Tier) validate() error {
 	if len(t.Limits) > limit.MaxWindows {
-		return fmt.Errorf("it has %d limits, and may have %d: join some with a pattern, or weigh them with cost", len(t.Limits), limit.MaxWindows)
+		return fmt.Errorf("it has %d limits and quotas, and may have %d: join some with a pattern, or weigh them with cost", len(t.Limits), limit.MaxWindows)
+	}
+	if err := CheckCapabilities(t.HiddenCapabilities); err != nil {
+		return fmt.Errorf("hide_capabilities: %w", err)
 	}
 	for _, l := range t.Limits {
 		if err := l.Check(); err != nil {
@@ -114,25 +153,37 @@ func (t *Tier) validate() error {
 	return nil
 }
 
-// sampleRequests has a request for each method and for each selector in the rules.
+// sampleRequests has a request for each method, for each locked tool, and for each
+// selector in the rules. The request for a pattern has the pattern itself as its
+// name, which only a pattern that is at least as wide matches.
 func (p *Policy) sampleRequests() []Request {
 	var samples []Request
 	for _, method := range message.Methods {
-		if method != message.Cancelled {
+		if method != message.Cancelled && !followsUpTask(method) {
 			samples = append(samples, Request{method: method, uses: newTarget(message.KindUsedBy(method), "")})
 		}
 	}
-	for _, s := range p.selectors() {
-		if s.kind != "" {
-			samples = append(samples, requestFor(s.kind, s.text))
-		} else if len(s.pattern) == 1 && message.KindUsedBy(s.text) == "" {
-			samples = append(samples, Request{method: s.text})
+	if p.Lock != nil {
+		for _, name := range p.Lock.Names() {
+			samples = append(samples, requestFor(message.Tool, name))
+		}
+	}
+	for _, l := range p.lines() {
+		for _, s := range l.Selectors {
+			switch {
+			case s.hint != 0:
+			case s.kind != "":
+				samples = append(samples, requestFor(s.kind, s.text))
+			case s.pattern.isLiteral() && !slices.Contains(message.Methods, s.text):
+				samples = append(samples, Request{method: s.text})
+			}
 		}
 	}
 	return samples
 }
 
-// checkAffordable finds a request that would be told to wait for ever.
+// checkAffordable finds a request that costs more than a limit or pool holds, and
+// so would be told to retry for ever.
 func (p *Policy) checkAffordable(t *Tier, samples []Request) error {
 	for i := range samples {
 		r := &samples[i]
@@ -146,9 +197,9 @@ func (p *Policy) checkAffordable(t *Tier, samples []Request) error {
 				tooSmall = l
 			}
 		}
-		enforced, tried := t.PoolsFor(r)
+		enforced, dryRun := t.PoolsFor(r)
 		for _, pool := range t.Pools {
-			if (pool.pool == enforced || pool.pool == tried) && pool.Units < cost {
+			if (pool.pool == enforced || pool.pool == dryRun) && pool.Units < cost {
 				tooSmall = pool
 			}
 		}

@@ -1,0 +1,81 @@
+package message
+
+import (
+	"slices"
+)
+
+// RootsChanged is the notification with which a client tells a server to ask for its roots again.
+const RootsChanged = "notifications/roots/list_changed"
+
+// Where a client declares its capabilities: once in initialize up to revision
+// 2025-11-25, and in every request from 2026-07-28 on.
+// https://modelcontextprotocol.io/specification/2026-07-28/basic#meta
+var (
+	legacyCapabilities = []string{"params", "capabilities"}
+	modernCapabilities = []string{"params", "_meta", "io.modelcontextprotocol/clientCapabilities"}
+)
+
+// WithoutCapabilities returns a copy of the body in which the client does not
+// declare the named capabilities, or nil if it declares none of them. It removes
+// them under every spelling and in every repeated member that an upstream might
+// read. The values of all other members keep their bytes.
+func (m *Message) WithoutCapabilities(names []string) []byte {
+	var body []byte
+	// The small capabilities object is looked at first, so that a large call is
+	// taken apart only when something must be removed from it.
+	if withoutMembers(m.Capabilities(), nil, names) != nil {
+		body = withoutMembers(m.Body, modernCapabilities, names)
+	}
+	if m.Method != Initialize {
+		return body
+	}
+	if body == nil {
+		return withoutMembers(m.Body, legacyCapabilities, names)
+	}
+	if shorter := withoutMembers(body, legacyCapabilities, names); shorter != nil {
+		return shorter
+	}
+	return body
+}
+
+// withoutMembers removes the named members from each object that lies at path.
+// It returns nil if there is none to remove.
+func withoutMembers(object []byte, path, names []string) []byte {
+	if len(object) <= len("{}") {
+		return nil
+	}
+	kept, changed := []byte{'{'}, false
+	var quotedName []byte
+	err := eachPart(object, '{', func(part []byte) error {
+		if quotedName == nil {
+			quotedName = part
+			return nil
+		}
+		name, value := quotedName, part
+		quotedName = nil
+		switch {
+		case len(path) == 0 && mayBeNamed(name, names):
+			changed = true
+			return nil
+		case len(path) > 0 && mayBeNamed(name, path[:1]):
+			if shorter := withoutMembers(value, path[1:], names); shorter != nil {
+				value, changed = shorter, true
+			}
+		}
+		if len(kept) > 1 {
+			kept = append(kept, ',')
+		}
+		kept = append(append(append(kept, name...), ':'), value...)
+		return nil
+	})
+	if err != nil || !changed {
+		return nil // the only error is a value that is no object, which declares nothing
+	}
+	return append(kept, '}')
+}
+
+func mayBeNamed(quoted []byte, names []string) bool {
+	name, _ := Text(quoted)
+	folded := foldedName(name)
+	return slices.ContainsFunc(names, func(known string) bool { return foldedName(known) == folded })
+}
