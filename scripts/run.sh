@@ -69,7 +69,7 @@ caddy='' toolserver=''
 trap stop_both EXIT
 trap 'exit 0' INT TERM HUP
 
-# Caddy starts second, or its first health check would mark the tool server as down.
+# Caddy starts second, so that the gate never listens without a server behind it.
 "$root/bin/toolserver" serve --listen "$MCPGATE_UPSTREAM" "$@" &
 toolserver=$!
 until listening "$MCPGATE_UPSTREAM"; do

@@ -170,6 +170,6 @@ func TestTheExampleListensOnLoopbackUnlessASiteIsNamed(t *testing.T) {
 		return harness.Command{Path: harness.CaddyBinary(t), Args: []string{"adapt", "--adapter", "caddyfile", "--config", "-"}, Stdin: example, Env: env}.
 			Run(t).WantSuccess(t).Stdout
 	}
-	harness.WantContains(t, adapt(), `"listen":["127.0.0.1:8080"]`, `"dial":"127.0.0.1:8081"`)
+	harness.WantContains(t, adapt(), `"listen":["127.0.0.1:8080"]`, `"url":"127.0.0.1:8081"`)
 	harness.WantContains(t, adapt("MCPGATE_SITE=mcp.example.com"), `"listen":[":443"]`, `"host":["mcp.example.com"]`)
 }

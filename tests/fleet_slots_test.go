@@ -49,12 +49,12 @@ func TestFleetSlotComesBackOnEveryPath(t *testing.T) {
 			upstream.Handle(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
 			gate.Send(t, r).WantRefusal(t, 502, "upstream_unavailable")
 		},
-		"a stream breaks, which makes the proxy panic": func(t *testing.T, r harness.Request) {
+		"a stream breaks": func(t *testing.T, r harness.Request) {
 			upstream.Handle(func(w http.ResponseWriter, _ *http.Request) {
 				harness.SendEvent(w, "open")
 				panic(http.ErrAbortHandler)
 			})
-			if response, err := gate.Try(r); err == nil {
+			if response, err := gate.Try(r); err == nil && response.Reason != "upstream_unavailable" {
 				t.Fatalf("the response ended cleanly: %s", response)
 			}
 		},

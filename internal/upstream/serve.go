@@ -43,6 +43,9 @@ func Serve(backend Backend, w http.ResponseWriter, r *http.Request, logger *slog
 	body, err := readBody(w, r)
 	if err == nil {
 		err = backend.Serve(client, r, body)
+	} else if r.ProtoMajor == 1 {
+		// To keep the connection, net/http would wait for the rest of the body before it sent the refusal.
+		w.Header().Set("Connection", "close")
 	}
 	if err == nil {
 		return nil

@@ -75,7 +75,7 @@ func BenchmarkAbuse(b *testing.B) {
 	report := table{{"flood", "answers", "slowest", "the keyed caller", "its slowest", "peak resident MB"}}
 	for _, f := range floods() {
 		b.Run(f.name, func(b *testing.B) {
-			config := startUpstream(b).gated(b, anonymousTier+roomyTier)
+			config := startUpstream(b).gated(anonymousTier + roomyTier)
 			config.Global += behindProxy
 			// In a container with that cap, Caddy would set this limit by itself.
 			config.Env = append(config.Env, fmt.Sprint("GOMEMLIMIT=", int(0.9*memoryCap*megabyte)))

@@ -4,15 +4,13 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/caddy-mcpgate/mcpgate/tests/harness"
 )
 
 const (
-	manyCallers = 100_000
-	// redisCallers is enough that no two charges in flight are equal, and share a run of the script.
+	manyCallers  = 100_000
 	redisCallers = 1000
 )
 
@@ -37,63 +35,80 @@ type subject struct {
 }
 
 var modes = []mode{
-	{"stock", func(t testing.TB, u *upstream) *subject { return startCaddy(t, u.stock()) }},
-	{"tuned", func(t testing.TB, u *upstream) *subject { return startCaddy(t, u.tuned(t)) }},
-	{"memory", func(t testing.TB, u *upstream) *subject {
-		return startCaddy(t, u.gated(t, roomyTier+keyLines(1, "free")))
-	}},
-	{"memory-gogc", func(t testing.TB, u *upstream) *subject {
-		config := u.gated(t, roomyTier+keyLines(1, "free"))
-		config.Env = append(config.Env, "GOGC=400")
-		return startCaddy(t, config)
-	}},
-	{"memory-host", func(t testing.TB, u *upstream) *subject {
-		config := u.gated(t, roomyTier+keyLines(1, "free"))
-		before, after, found := strings.Cut(config.Site, "header_up Host {upstream_hostport}")
-		if !found {
-			t.Fatal("found no header_up line in Caddyfile.example")
-		}
-		config.Site = before + after + "request_header Host " + u.Addr
-		return startCaddy(t, config)
+	{"stock", startStock},
+	{"proxy", func(t testing.TB, u *upstream) *subject { return startCaddy(t, u.proxied()) }},
+	{"memory", startMemory},
+	{"reverse-proxy", func(t testing.TB, u *upstream) *subject {
+		return startCaddy(t, harness.Config{Site: "mcp_gate {\n" + roomyTier + keyLines(1, "free") + "}\n" + u.ReverseProxy()})
 	}},
 	{"jwt", func(t testing.TB, u *upstream) *subject {
 		oauth, token := startIssuer(t)
-		s := startCaddy(t, u.gated(t, roomyTier+oauth))
+		s := startCaddy(t, u.gated(roomyTier+oauth))
 		s.request = call.Key(token)
 		return s
 	}},
 	{"callers", func(t testing.TB, u *upstream) *subject {
-		s := startCaddy(t, u.gated(t, roomyTier+keyLines(manyCallers, "free")))
+		s := startCaddy(t, u.gated(roomyTier+keyLines(manyCallers, "free")))
 		s.callers = manyCallers
 		return s
 	}},
 	{"issued-key", func(t testing.TB, u *upstream) *subject {
-		caddy := harness.StartCaddy(t, u.gated(t, roomyTier))
+		caddy := harness.StartCaddy(t, u.gated(roomyTier))
 		s := newSubject(caddy)
 		s.request = call.Key(caddy.CreateKey(t, "--account", "bench").Secret)
 		return s
 	}},
 	{"redis", func(t testing.TB, u *upstream) *subject {
-		return startCaddy(t, onRedis(t, u.gated(t, roomyTier+keyLines(1, "free"))))
+		return startCaddy(t, onRedis(t, u.gated(roomyTier+keyLines(1, "free"))))
 	}},
 	{"redis-callers", func(t testing.TB, u *upstream) *subject {
-		s := startCaddy(t, onRedis(t, u.gated(t, roomyTier+keyLines(redisCallers, "free"))))
+		s := startCaddy(t, onRedis(t, u.gated(roomyTier+keyLines(redisCallers, "free"))))
 		s.callers = redisCallers
 		return s
 	}},
 	{"429-memory", func(t testing.TB, u *upstream) *subject {
-		return startExhausted(t, u.gated(t, tightTier+keyLines(1, "tight")))
+		return startExhausted(t, u.gated(tightTier+keyLines(1, "tight")))
 	}},
 	{"429-redis", func(t testing.TB, u *upstream) *subject {
-		return startExhausted(t, onRedis(t, u.gated(t, tightTier+keyLines(1, "tight"))))
+		return startExhausted(t, onRedis(t, u.gated(tightTier+keyLines(1, "tight"))))
 	}},
 	{"cache-hit", func(t testing.TB, u *upstream) *subject {
-		s := startCaddy(t, u.gated(t, roomyTier+keyLines(1, "free")+"cache"))
+		s := startCaddy(t, u.gated(roomyTier+keyLines(1, "free")+"cache"))
 		s.Send(t, list.Key(key(0))).WantOK(t)
 		s.request, s.answers = list.Key(keyFormat), true
 		return s
 	}},
 	{"nginx", startNginx},
+	{"stock-large", calling(largeTool, startStock)},
+	{"large", calling(largeTool, startMemory)},
+	{"stock-streamed", calling(streamingTool, startStock)},
+	{"streamed", calling(streamingTool, startMemory)},
+}
+
+// stockOf returns the mode in which reverse_proxy alone relays the same answer as in this one.
+func stockOf(name string) string {
+	switch name {
+	case "large", "stock-large":
+		return "stock-large"
+	case "streamed", "stock-streamed":
+		return "stock-streamed"
+	}
+	return "stock"
+}
+
+func startStock(t testing.TB, u *upstream) *subject { return startCaddy(t, u.stock()) }
+
+func startMemory(t testing.TB, u *upstream) *subject {
+	return startCaddy(t, u.gated(roomyTier+keyLines(1, "free")))
+}
+
+// calling changes the tool that a mode calls.
+func calling(tool string, start func(testing.TB, *upstream) *subject) func(testing.TB, *upstream) *subject {
+	return func(t testing.TB, u *upstream) *subject {
+		s := start(t, u)
+		s.request = s.request.Replace("search_library", tool).With("Mcp-Name", tool)
+		return s
+	}
 }
 
 func newSubject(caddy *harness.Caddy) *subject {

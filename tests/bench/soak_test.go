@@ -41,11 +41,11 @@ type traffic struct {
 func BenchmarkSoak(b *testing.B) {
 	u := startUpstream(b)
 	oauth, token := startIssuer(b)
-	config := u.gated(b, anonymousTier+roomyTier+tightTier+oauth+"cache\n"+keyLines(soakCallers, "free")+harness.KeyLine("spent", "spent tight"))
+	config := u.gated(anonymousTier + roomyTier + tightTier + oauth + "cache\n" + keyLines(soakCallers, "free") + harness.KeyLine("spent", "spent tight"))
 	config.Global += behindProxy
 	gates := []*soaked{startSoaked(b, "memory", config, token), startSoaked(b, "Redis", onRedis(b, config), token), {
 		// The proxy alone shows what Caddy's reloads do by themselves.
-		name: "no gate", caddy: harness.StartCaddy(b, u.tuned(b)), streams: newTally(),
+		name: "no gate", caddy: harness.StartCaddy(b, u.proxied()), streams: newTally(),
 		traffic: []traffic{{"calls", always(call), []string{served}, newTally()}},
 	}}
 

@@ -26,10 +26,8 @@ var targets = []struct {
 	mode, base string
 	atLeast    float64
 }{
-	{"memory", "stock", 1.00},
-	{"memory", "tuned", 0.93},
-	{"redis", "stock", 0.90},
-	{"redis-callers", "stock", 0.90},
+	{"memory", "stock", 1.25},
+	{"redis-callers", "stock", 1.10},
 	{"jwt", "memory", 0.97},
 	{"429-memory", "stock", 2.5},
 	{"429-redis", "stock", 2.5},
@@ -98,11 +96,10 @@ func BenchmarkSpeed(b *testing.B) {
 
 func printSpeed(names []string, results map[string][]round) {
 	perSecond := func(name string) series { return collect(results[name], func(r round) float64 { return r.perSecond }) }
-	figures := table{{"mode", "requests/s", "× stock", "× tuned", "p50 ms", "p99 ms", "CPU µs/request", "resident MB"}}
+	figures := table{{"mode", "requests/s", "× stock", "p50 ms", "p99 ms", "CPU µs/request", "resident MB"}}
 	for _, name := range names {
 		figures.add(name, perSecond(name).spread(0),
-			perSecond(name).over(perSecond("stock")).spread(2),
-			perSecond(name).over(perSecond("tuned")).spread(2),
+			perSecond(name).over(perSecond(stockOf(name))).spread(2),
 			collect(results[name], func(r round) float64 { return r.p50 }).spread(2),
 			collect(results[name], func(r round) float64 { return r.p99 }).spread(1),
 			collect(results[name], func(r round) float64 { return r.cpu }).spread(0),

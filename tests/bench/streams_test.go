@@ -16,11 +16,10 @@ const (
 	wantedStreams  = 10_000
 	streamCallers  = 1_000
 	streamRounds   = 3
-	streamsAtMost  = 1.10 // × the memory of stock
-	filesOtherwise = 100  // that a process holds besides its streams
+	filesOtherwise = 100 // that a process holds besides its streams
 )
 
-// BenchmarkStreams weighs a new Caddy with many idle listen streams, without the gate and with it.
+// BenchmarkStreams weighs a new Caddy with many idle listen streams, behind reverse_proxy alone and behind the gate with mcp_proxy.
 func BenchmarkStreams(b *testing.B) {
 	if !chosen(b, streamsMode) {
 		return
@@ -36,13 +35,13 @@ func BenchmarkStreams(b *testing.B) {
 	var stock, gate []footprint
 	for range min(*rounds, streamRounds) {
 		stock = append(stock, weighStreams(b, u.stock(), n))
-		gate = append(gate, weighStreams(b, u.gated(b, roomyTier+keyLines(streamCallers, "free")), n))
+		gate = append(gate, weighStreams(b, u.gated(roomyTier+keyLines(streamCallers, "free")), n))
 	}
 
-	report := table{{strconv.Itoa(n) + " idle listen streams", "stock", "gate", "× stock", fmt.Sprintf("≤ %.2f", streamsAtMost)}}
+	report := table{{strconv.Itoa(n) + " idle listen streams", "stock", "gate", "× stock", "< 1"}}
 	row := func(name string, figure func(footprint) float64) {
 		ratios := collect(gate, figure).over(collect(stock, figure))
-		report.add(name, collect(stock, figure).spread(0), collect(gate, figure).spread(0), ratios.spread(3), verdict(ratios.median() <= streamsAtMost))
+		report.add(name, collect(stock, figure).spread(0), collect(gate, figure).spread(0), ratios.spread(3), verdict(ratios.median() < 1))
 	}
 	row("resident MB", func(f footprint) float64 { return f.resident })
 	row("live heap and stacks, MB", func(f footprint) float64 { return f.live })

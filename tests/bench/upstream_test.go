@@ -4,7 +4,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"regexp"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,9 +21,16 @@ const (
 
 	// slowTool takes a second to answer, so that many calls of it are in flight at once.
 	slowTool = "slow"
+	// largeTool answers with 100 KB of JSON.
+	largeTool = "large"
+	// streamingTool answers with an event stream: three notices of progress and the result, each flushed.
+	streamingTool = "streaming"
+	progressEvent = `{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":1,"progress":1}}`
 )
 
 var (
+	largeAnswer = []byte(strings.Replace(callAnswer, "ok", strings.Repeat("x", 100_000+len("ok")-len(callAnswer)), 1))
+
 	// call is the request that the speed targets name. Its body has 310 bytes.
 	call = harness.Modern.Call("search_library",
 		`{"query":"the merit of seeking knowledge and of passing it on to the young","scope":"hadith","limit":5}`)
@@ -48,9 +56,6 @@ func startUpstream(t testing.TB) *upstream {
 }
 
 func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.Method != http.MethodPost {
-		return // a health check
-	}
 	u.requests.Add(1)
 	if _, err := io.Copy(io.Discard, r.Body); err != nil {
 		return
@@ -63,6 +68,16 @@ func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	case r.Header.Get("Mcp-Method") == "tools/list":
 		answer = listAnswer
+	case r.Header.Get("Mcp-Name") == largeTool:
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Content-Length", strconv.Itoa(len(largeAnswer)))
+		_, _ = w.Write(largeAnswer) // The caller checks what arrives.
+		return
+	case r.Header.Get("Mcp-Name") == streamingTool:
+		for _, event := range []string{progressEvent, progressEvent, progressEvent, callAnswer} {
+			harness.SendEvent(w, event)
+		}
+		return
 	case r.Header.Get("Mcp-Name") == slowTool:
 		time.Sleep(time.Second)
 	}
@@ -75,26 +90,12 @@ func (u *upstream) stock() harness.Config {
 	return harness.Config{Site: "reverse_proxy " + u.Addr}
 }
 
-var (
-	proxyBlock    = regexp.MustCompile(`(?ms)^\treverse_proxy .*?^\t}\n`)
-	proxyLogBlock = regexp.MustCompile(`(?ms)^\tlog proxy .*?^\t}\n`)
-)
+// proxied returns a Caddy that is mcp_proxy with no gate.
+func (u *upstream) proxied() harness.Config { return harness.Config{Site: u.MCPProxy()} }
 
-// tuned returns a Caddy that has the proxy settings of Caddyfile.example.
-func (u *upstream) tuned(t testing.TB) harness.Config {
-	example := harness.ReadFile(t, harness.Path("Caddyfile.example"))
-	proxy, log := proxyBlock.FindString(example), proxyLogBlock.FindString(example)
-	if proxy == "" || log == "" {
-		t.Fatal("found no reverse_proxy block, or no log block for it, in Caddyfile.example")
-	}
-	return harness.Config{Global: log, Site: proxy, Env: []string{"MCPGATE_UPSTREAM=" + u.Addr}}
-}
-
-// gated returns tuned with a gate in front. Policy is the inside of the mcp_gate block.
-func (u *upstream) gated(t testing.TB, policy string) harness.Config {
-	config := u.tuned(t)
-	config.Site = "mcp_gate {\n" + policy + "\n}\n" + config.Site
-	return config
+// gated returns a gate in front of mcp_proxy. Policy is the inside of the mcp_gate block.
+func (u *upstream) gated(policy string) harness.Config {
+	return harness.Config{Site: "mcp_gate {\n" + policy + "\n}\n" + u.MCPProxy()}
 }
 
 func TestTheCallHasTheSizeThatTheTargetsName(t *testing.T) {

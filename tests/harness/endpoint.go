@@ -26,11 +26,6 @@ func At(addr string) Endpoint { return Endpoint{Addr: addr, URL: "http://" + add
 // Port returns the port alone.
 func (e Endpoint) Port() string { return e.Addr[strings.LastIndex(e.Addr, ":")+1:] }
 
-// Proxy returns the Caddyfile directive that forwards to this endpoint.
-func (e Endpoint) Proxy() string {
-	return "reverse_proxy " + e.Addr + " {\n\theader_up Host {upstream_hostport}\n}\n"
-}
-
 // Send sends a request and reads the whole response.
 func (e Endpoint) Send(t testing.TB, r Request) Response {
 	t.Helper()
