@@ -119,7 +119,7 @@ func (a *App) declare(c *Config) (*namedGate, error) {
 	}
 	c.logWarnings(config.Policy, a.logger)
 	kept := a.useGateName(c.Name)
-	callers.Tiers, callers.Store, callers.Throttle = config.Policy.TierNames(), a.keys, a.limiter
+	callers.Tiers, callers.Store, callers.Redis = config.Policy.TierNames(), a.keys, a.redis
 	callers.Memory, callers.Logger, callers.Observe = kept.callers, a.logger, allMetrics.Gate(c.Name).ObserveVerify
 	if config.Verifier, err = auth.New(callers); err != nil {
 		return nil, err

@@ -52,6 +52,7 @@ func (c *Config) options(d *caddyfile.Dispenser) options {
 		"ratelimit_fields":  flag(&c.RateLimitFields),
 
 		"key":              {"<sha256 hex of the key> <account> <tier> [suspended]", true, c.readKey},
+		"scope_implies":    {"<scope> <scope>...", true, c.readScopeImplies},
 		"key_header":       text(&c.KeyHeader, "<name>"),
 		"introspect":       {"<url> { … }", false, func(args []string) error { return c.readIntrospect(d, args) }},
 		"oauth":            {"{ … }", true, func(args []string) error { return c.readOAuth(d, args) }},

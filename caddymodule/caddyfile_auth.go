@@ -19,6 +19,17 @@ func (c *Config) readKey(args []string) error {
 	return err
 }
 
+func (c *Config) readScopeImplies(args []string) error {
+	if len(args) < 2 {
+		return errUsage
+	}
+	if c.ScopeImplies == nil {
+		c.ScopeImplies = make(map[string][]string)
+	}
+	c.ScopeImplies[args[0]] = append(c.ScopeImplies[args[0]], args[1:]...)
+	return nil
+}
+
 func (c *Config) readIntrospect(d *caddyfile.Dispenser, args []string) error {
 	if len(args) != 1 {
 		return errUsage
@@ -26,11 +37,13 @@ func (c *Config) readIntrospect(d *caddyfile.Dispenser, args []string) error {
 	i := &Introspect{URL: args[0]}
 	c.Introspect = i
 	return readBlock(d, options{
-		"client_id":     text(&i.ClientID, "<id>"),
-		"client_secret": text(&i.ClientSecret, "<secret>"),
-		"audience":      text(&i.Audience, "<aud>"),
-		"tier":          text(&i.Tier, "<name>"),
-		"timeout":       value(&i.Timeout, "<duration>", parseDuration),
+		"client_id":      text(&i.ClientID, "<id>"),
+		"client_secret":  text(&i.ClientSecret, "<secret>"),
+		"audience":       text(&i.Audience, "<aud>"),
+		"audience_claim": text(&i.AudienceClaim, "<claim>"),
+		"account_claim":  list(&i.AccountClaims, "<claim>...", nil),
+		"tier":           text(&i.Tier, "<name>"),
+		"timeout":        value(&i.Timeout, "<duration>", parseDuration),
 	})
 }
 
@@ -44,6 +57,8 @@ func (c *Config) readOAuth(d *caddyfile.Dispenser, args []string) error {
 		"issuer":           text(&o.Issuer, "<url>"),
 		"jwks":             text(&o.JWKS, "<url>"),
 		"audience":         list(&o.Audiences, "<aud>...", nil),
+		"audience_claim":   text(&o.AudienceClaim, "<claim>"),
+		"account_claim":    list(&o.AccountClaims, "<claim>...", nil),
 		"scopes_supported": list(&o.ScopesSupported, "<scope>...", nil),
 		"scope_claim":      text(&o.ScopeClaim, "<claim>"),
 		"tier":             text(&o.Tier, "<name>"),

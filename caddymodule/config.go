@@ -48,6 +48,8 @@ type Config struct {
 	Introspect *Introspect `json:"introspect,omitempty"`
 	// The issuers whose JWTs are accepted.
 	OAuth []OAuth `json:"oauth,omitempty"`
+	// Whoever has a scope also has those that are listed for it, and all that they imply.
+	ScopeImplies map[string][]string `json:"scope_implies,omitempty"`
 	// The tier of callers whose Authorization header is forwarded unread, for an
 	// upstream that does its own authentication. They are counted per address.
 	AuthPassthrough string `json:"auth_passthrough,omitempty"`

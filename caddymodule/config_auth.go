@@ -28,6 +28,10 @@ type Introspect struct {
 	ClientSecret string `json:"client_secret,omitempty"`
 	// Must be in an answer's aud, if set.
 	Audience string `json:"audience,omitempty"`
+	// The member of an answer that holds its audience. Default: aud.
+	AudienceClaim string `json:"audience_claim,omitempty"`
+	// The first of these members that an answer has names the account. Default: sub.
+	AccountClaims []string `json:"account_claims,omitempty"`
 	// The tier where an answer names none. Default: free.
 	Tier string `json:"tier,omitempty"`
 	// Default: 3s.
@@ -43,6 +47,12 @@ type OAuth struct {
 	JWKS string `json:"jwks,omitempty"`
 	// A token must be for one of these. Default: the resource.
 	Audiences []string `json:"audiences,omitempty"`
+	// The claim that holds a token's audience, such as client_id for Cognito. Default: aud.
+	AudienceClaim string `json:"audience_claim,omitempty"`
+	// The first of these claims that a token has names its account. People whose tokens
+	// name one account are a team: each has counters and sessions of their own, and
+	// they share the rules that count per account. Default: sub.
+	AccountClaims []string `json:"account_claims,omitempty"`
 	// The scopes that clients are told to ask for.
 	ScopesSupported []string `json:"scopes_supported,omitempty"`
 	// Default: scope, or else scp.
@@ -64,7 +74,7 @@ type TierMatch struct {
 // callers returns the part of an auth.Config that the operator writes.
 func (c *Config) callers() (auth.Config, error) {
 	var e expander
-	config := auth.Config{Gate: c.Name}
+	config := auth.Config{Gate: c.Name, ScopeImplies: c.ScopeImplies}
 	if c.AuthPassthrough != "" && (len(c.OAuth) > 0 || c.Introspect != nil) {
 		return config, errors.New("auth_passthrough forwards Authorization unread, so it cannot go with oauth or introspect: keep one")
 	}
@@ -86,13 +96,14 @@ func (c *Config) callers() (auth.Config, error) {
 		config.Introspection = &auth.Introspection{
 			URL: e.expand("introspect", i.URL), ClientID: e.expand("client_id", i.ClientID), ClientSecret: e.expand("client_secret", i.ClientSecret),
 			Audience: e.expand("audience", i.Audience), Tier: i.Tier, Timeout: time.Duration(i.Timeout),
+			AudienceClaim: i.AudienceClaim, AccountClaims: i.AccountClaims,
 		}
 	}
 	for _, o := range c.OAuth {
 		issuer := auth.Issuer{
 			Resource: e.expand("resource", o.Resource), Issuer: e.expand("issuer", o.Issuer), JWKS: e.expand("jwks", o.JWKS),
 			Audiences: e.expandAll("audience", o.Audiences), ScopesSupported: o.ScopesSupported, ScopeClaim: o.ScopeClaim,
-			Tier: o.Tier, TierClaim: o.TierClaim,
+			Tier: o.Tier, TierClaim: o.TierClaim, AudienceClaim: o.AudienceClaim, AccountClaims: o.AccountClaims,
 		}
 		for _, match := range o.TierMap {
 			issuer.TierMap = append(issuer.TierMap, auth.TierMatch(match))

@@ -10,7 +10,6 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
-	"github.com/caddy-mcpgate/mcpgate/internal/gate"
 )
 
 func init() {
@@ -70,7 +69,7 @@ func asksForMetadata(r *http.Request) bool {
 func (a *App) resourcesOn(host string) (resources []auth.Resource) {
 	for _, named := range a.gates {
 		for _, resource := range named.config.Verifier.Resources() {
-			if gate.IsOnHost(resource, host) {
+			if resource.IsOnHost(host) {
 				resources = append(resources, resource)
 			}
 		}

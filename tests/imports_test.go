@@ -17,7 +17,7 @@ var layers = [][]string{
 	{"internal/cli"},
 	{"internal/admin", "internal/doctor"},
 	{"internal/gate", "internal/upstream"},
-	{"internal/auth", "internal/metrics", "internal/policy"},
+	{"internal/auth", "internal/assertion", "internal/metrics", "internal/policy"},
 	{"internal/toolslock", "internal/keys", "internal/limit", "internal/admission"},
 	{"internal/fleet", "internal/message"},
 	{"internal/address", "internal/capacity", "internal/refusal", "internal/sse"},

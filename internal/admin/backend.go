@@ -23,6 +23,8 @@ type Gate struct {
 	Name   string
 	Policy *policy.Policy
 	Lines  []auth.KeyLine
+	// Throttle slows the addresses that send invalid keys to this gate.
+	Throttle *auth.Throttle
 	// AccountService may be nil for a gate without one.
 	AccountService func() (configured, healthy bool)
 }

@@ -95,8 +95,14 @@ func (b Backend) reset(ctx context.Context, s Selection) (Dropped, error) {
 	}
 	throttles := 0
 	for _, gate := range t.gates {
-		if t.filter.Addr.IsValid() && b.Limiter.Throttled(ctx, gate.Name, t.filter.Addr) > 0 {
+		if !t.filter.Addr.IsValid() {
+			break
+		}
+		if gate.Throttle.Wait(t.filter.Addr) > 0 {
 			throttles++
+		}
+		if err := gate.Throttle.Reset(ctx, t.filter.Addr); err != nil {
+			return Dropped{}, err
 		}
 	}
 	dropped, err := b.Limiter.Reset(ctx, t.filter)

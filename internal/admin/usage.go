@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
@@ -168,10 +169,11 @@ func (b Backend) usageOf(ctx context.Context, t target) ([]Caller, error) {
 		return callers, err
 	}
 	for i, caller := range callers {
-		if wait := b.Limiter.Throttled(ctx, caller.Gate, t.filter.Addr); wait > 0 {
+		gate := t.gates[slices.IndexFunc(t.gates, func(g Gate) bool { return g.Name == caller.Gate })]
+		if wait := gate.Throttle.Wait(t.filter.Addr); wait > 0 {
 			callers[i].Windows = append(callers[i].Windows, Window{
-				Name: guessesWindow, Seconds: limit.GuessWindow.Seconds(),
-				Limit: limit.GuessLimit, Spent: limit.GuessLimit, ResetSeconds: refusal.Seconds(wait),
+				Name: guessesWindow, Seconds: auth.GuessWindow.Seconds(),
+				Limit: auth.GuessLimit, Spent: auth.GuessLimit, ResetSeconds: refusal.Seconds(wait),
 			})
 		}
 	}

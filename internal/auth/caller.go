@@ -1,61 +1,92 @@
-// Package auth turns a credential into a caller or a denial: key lines, issued
-// keys, JWTs and an account service, behind one cache.
+// Package auth finds out whom a credential stands for. It knows four kinds of
+// credential: key lines of the configuration, issued keys, JWTs, and tokens of an
+// account service. Start with the overview on [Verifier].
 //
-// Its guarantees: a credential that was sent is never taken for absent; one that
-// cannot be checked is neither admitted nor called invalid; a verdict outlives
-// neither a minute, nor the credential, nor a change that the store has heard
-// of; and no message or log line holds a secret.
+// A credential that was sent is never treated as absent. One that cannot be checked
+// is neither admitted nor called invalid. No message or log line holds a secret.
 package auth
 
 import (
 	"fmt"
 	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/keys"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 )
 
-// Caller is whom a credential stands for. It is shared: do not change it.
+// Caller is whom a credential stands for. Many requests share one, so do not change it.
 type Caller struct {
+	// ID is the same for all credentials that share counters at one gate, such as a
+	// key and its replacement, or one person's tokens. It holds no secret.
+	ID      string
 	Account string
+	// Person is the token's subject, if another claim has named the account.
+	Person string
 	// KeyID is public. A JWT has none, nor has a token whose account service names none.
 	KeyID string
-	// Counter names the credential's counters within its account. It survives a
-	// key's rotation; for a JWT it is the issuer.
-	Counter string
 	// Issuer is set for a JWT that the gate checked itself.
 	Issuer string
 	Tier   string
+	// Granted has the scopes that the credential itself names.
+	Granted []string
+	// Scopes has the granted scopes and all that they imply.
 	Scopes []string
 	// ScopeList is Scopes, separated by spaces.
 	ScopeList string
+	// Overrides are the account's own numbers for limits and quotas that are in force now.
+	Overrides []keys.Override
 	// Digest is the SHA-256 of the credential.
 	Digest [32]byte
+
+	subject limit.Subject
+	// identity and audience are what [Verifier.Recheck] needs to judge the caller again.
+	identity *identity
+	audience string
 }
+
+// Subject returns whom the caller's requests are counted against.
+func (c *Caller) Subject() limit.Subject { return c.subject }
+
+// Claims returns the JSON object of a JWT's claims, or of the account service's
+// answer. It is nil for a key. Do not change it.
+func (c *Caller) Claims() []byte { return c.identity.claims }
 
 // Kind is the sort of a [Denial].
 type Kind uint8
 
 // The values of Kind.
 const (
-	Invalid     Kind = iota + 1 // malformed, unknown or revoked
+	Invalid     Kind = iota + 1 // malformed or unknown
+	Revoked                     // an issued key that was revoked
 	Expired                     // valid until its time ran out
 	Suspended                   // valid, but its account is suspended
 	Forbidden                   // valid, but not for this gate or its tiers
-	Throttled                   // not checked: its address has failed too often
+	Throttled                   // not checked, because its address has sent too many invalid ones
 	Unavailable                 // cannot be checked now
 )
 
 func (k Kind) String() string {
-	return [...]string{"none", "invalid", "expired", "suspended", "forbidden", "throttled", "unavailable"}[k]
+	return [...]string{"none", "invalid", "revoked", "expired", "suspended", "forbidden", "throttled", "unavailable"}[k]
 }
 
-// Denial refuses a credential. It is shared: do not change it.
+// Denial refuses a credential. Many requests share one, so do not change it.
 type Denial struct {
 	Kind Kind
 	// Message is for the caller to read.
 	Message string
 	// RetryAfter is set for Throttled and Unavailable.
 	RetryAfter time.Duration
+	// Account and KeyID say whose credential it is, where that is proven: for
+	// Revoked, Suspended and Forbidden, and usually for Expired.
+	Account, KeyID string
 	// Caller is set for Suspended and Forbidden.
 	Caller *Caller
+}
+
+// Withdrawn reports whether somebody has taken the credential's access away. Expiry
+// and an outage are no such decision, so a call that is under way may outlast them.
+func (d *Denial) Withdrawn() bool {
+	return d.Kind != Expired && d.Kind != Unavailable && d.Kind != Throttled
 }
 
 func invalid(format string, args ...any) *Denial {
@@ -72,6 +103,12 @@ func unavailable(cause string) *Denial {
 		Message:    "The credential cannot be checked now: " + cause + ". Try again in 30 seconds, with the same credential.",
 		RetryAfter: 30 * time.Second,
 	}
+}
+
+// of names the credential in a denial that has just been made.
+func (d *Denial) of(account, keyID string) *Denial {
+	d.Account, d.KeyID = account, keyID
+	return d
 }
 
 var (

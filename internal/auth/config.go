@@ -1,22 +1,19 @@
 package auth
 
 import (
-	"context"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/address"
+	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
 )
-
-// DefaultTier is that of an account service's answer that names none.
-const DefaultTier = "free"
 
 // Config describes one gate's callers. Placeholders must be replaced already.
 type Config struct {
@@ -29,21 +26,15 @@ type Config struct {
 	Issuers       []Issuer
 	// CacheFor bounds a verdict's life: 58 s where it is zero or more than that.
 	CacheFor time.Duration
-	// Throttle and all that follows are optional.
-	Throttle Throttle
-	Memory   *Memory
-	Logger   *slog.Logger
-	Now      func() time.Time
+	// ScopeImplies gives whoever has a scope the scopes that are listed for it.
+	ScopeImplies map[string][]string
+	// Redis lets all instances share the [Throttle]. It and all that follows are optional.
+	Redis  *fleet.Redis
+	Memory *Memory
+	Logger *slog.Logger
+	Now    func() time.Time
 	// Observe is told of each lookup. Source is line, store, jwt or introspection.
 	Observe func(source string, took time.Duration)
-}
-
-// Throttle slows an address that guesses.
-type Throttle interface {
-	// Throttled returns how long the address must wait, or 0.
-	Throttled(ctx context.Context, gate string, addr netip.Addr) time.Duration
-	// Failed records one definite failure.
-	Failed(ctx context.Context, gate string, addr netip.Addr)
 }
 
 // KeyLine is a key that the configuration admits.
@@ -61,7 +52,10 @@ type Introspection struct {
 	URL, ClientID, ClientSecret string
 	// Audience, if set, must be in an answer's aud.
 	Audience string
-	// Tier applies where an answer names none; [DefaultTier] if empty.
+	// AudienceClaim and AccountClaims are as in [Issuer].
+	AudienceClaim string
+	AccountClaims []string
+	// Tier applies where an answer names none; [keys.DefaultTier] if empty.
 	Tier string
 	// Timeout bounds a lookup; 3 s if zero.
 	Timeout time.Duration
@@ -77,6 +71,10 @@ type Issuer struct {
 	// Audiences has Resource alone if empty.
 	Audiences       []string
 	ScopesSupported []string
+	// AudienceClaim is aud if empty.
+	AudienceClaim string
+	// AccountClaims are tried in turn for the name of the account. It is sub if there are none.
+	AccountClaims []string
 	// ScopeClaim is scope, or else scp, if empty.
 	ScopeClaim string
 	// Tier applies where nothing in TierMap matches TierClaim.
@@ -102,14 +100,23 @@ func (c *Config) check() error {
 			return fmt.Errorf("key %s…: %w", line.ID(), err)
 		}
 	}
+	for scope, implied := range c.ScopeImplies {
+		if err := checkScopes("scope_implies", append([]string{scope}, implied...)); err != nil {
+			return err
+		}
+		if named := scope + strings.Join(implied, ""); len(implied) == 0 || strings.ContainsAny(named, ",*") {
+			return fmt.Errorf("scope_implies %s: name each scope that it implies in full, with spaces alone between them", scope)
+		}
+	}
 	if c.Introspection != nil {
 		if err := c.checkIntrospection(c.Introspection); err != nil {
 			return fmt.Errorf("introspect: %w", err)
 		}
 	}
 	for i, issuer := range c.Issuers {
-		if slices.ContainsFunc(c.Issuers[:i], func(other Issuer) bool { return other.Issuer == issuer.Issuer }) {
-			return fmt.Errorf("oauth: issuer %q has two blocks; merge them", issuer.Issuer)
+		isTwin := func(other Issuer) bool { return other.Issuer == issuer.Issuer && other.Resource == issuer.Resource }
+		if slices.ContainsFunc(c.Issuers[:i], isTwin) {
+			return fmt.Errorf("oauth: issuer %q has two blocks for one resource; merge them", issuer.Issuer)
 		}
 		if err := c.checkIssuer(issuer); err != nil {
 			return fmt.Errorf("oauth: %w", err)
@@ -118,8 +125,31 @@ func (c *Config) check() error {
 	return nil
 }
 
+func checkScopes(option string, scopes []string) error {
+	for _, scope := range scopes {
+		if !keys.IsScope(scope) {
+			return fmt.Errorf("%s: %q must be one word of printable ASCII, without quotes or backslashes", option, scope)
+		}
+	}
+	return nil
+}
+
+func checkAccountClaims(names []string) error {
+	for _, name := range names {
+		if name == "" || strings.Contains(name, ",") {
+			return fmt.Errorf("account_claim: %q is not a claim's name: write the names with spaces alone between them", name)
+		}
+	}
+	return nil
+}
+
 func (c *Config) checkIntrospection(in *Introspection) error {
+	if err := checkAccountClaims(in.AccountClaims); err != nil {
+		return err
+	}
 	switch {
+	case in.AudienceClaim != "" && in.Audience == "":
+		return errors.New("audience_claim needs an audience to look for")
 	case in.Timeout < 0:
 		return fmt.Errorf("timeout %s is negative", in.Timeout)
 	case in.ClientID == "" && in.ClientSecret != "":
@@ -156,10 +186,8 @@ func (c *Config) checkIssuer(is Issuer) error {
 	case is.Tier == "" && is.TierClaim == "":
 		return fmt.Errorf("no token of %s would have a tier: add tier or tier_claim", is.Issuer)
 	}
-	for _, scope := range is.ScopesSupported {
-		if !keys.IsScope(scope) {
-			return fmt.Errorf("scopes_supported: %q must be one word of printable ASCII, without quotes or backslashes", scope)
-		}
+	if err := errors.Join(checkScopes("scopes_supported", is.ScopesSupported), checkAccountClaims(is.AccountClaims)); err != nil {
+		return err
 	}
 	for _, match := range is.TierMap {
 		if err := c.checkTier(match.Tier); err != nil {
@@ -179,7 +207,7 @@ func (c *Config) checkTier(tier string) error {
 	return fmt.Errorf("tier %q is not declared: declare it, or use one of: %s", tier, strings.Join(c.Tiers, ", "))
 }
 
-// checkService is for a URL whose answers the gate trusts.
+// checkService checks a URL whose answers the gate trusts.
 func (c *Config) checkService(what, text string) error {
 	u, err := parseURL(what, text)
 	if err == nil && isExposed(u) {
@@ -203,7 +231,5 @@ func parseURL(what, text string) (*url.URL, error) {
 	return u, nil
 }
 
-func isExposed(u *url.URL) bool {
-	addr, _ := netip.ParseAddr(u.Hostname())
-	return u.Scheme == "http" && !addr.IsLoopback() && !strings.EqualFold(u.Hostname(), "localhost")
-}
+// isExposed reports whether traffic to a URL can be read and changed on its way.
+func isExposed(u *url.URL) bool { return u.Scheme == "http" && !address.IsLoopback(u.Hostname()) }

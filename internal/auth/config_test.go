@@ -29,6 +29,10 @@ func TestMistakesInTheConfiguration(t *testing.T) {
 		"at least one line": func(_ *Config, is *Issuer) { is.TierClaim = "plan" },
 		"tier_claim: tier":  func(_ *Config, is *Issuer) { is.TierClaim, is.TierMap = "plan", []TierMatch{{"a", "gold"}} },
 		"one word":          func(_ *Config, is *Issuer) { is.ScopesSupported = []string{`a"b`} },
+		"scope_implies: ":   func(c *Config, _ *Issuer) { c.ScopeImplies = map[string][]string{"a": {"b c"}} },
+		"in full":           func(c *Config, _ *Issuer) { c.ScopeImplies = map[string][]string{"a": {"b,c"}} },
+		"account_claim: ":   func(_ *Config, is *Issuer) { is.AccountClaims = []string{"team,", "sub"} },
+		"needs an audience": func(c *Config, _ *Issuer) { c.Introspection = &Introspection{AudienceClaim: "client_id"} },
 		"two blocks":        func(c *Config, is *Issuer) { c.Issuers = append(c.Issuers, *is) },
 		"at one path": func(c *Config, _ *Issuer) {
 			c.Issuers = append(c.Issuers, Issuer{Resource: "https://other.example.com/mcp", Issuer: "https://other.example.com", Tier: "free"})
@@ -61,7 +65,10 @@ func TestMetadata(t *testing.T) {
 	f := newFixture(t, Config{Issuers: []Issuer{one, two}})
 	const both = `{"resource":"https://mcp.example.com/mcp","authorization_servers":["https://id.example.com","https://two.example.com/"],` +
 		`"scopes_supported":["read","write"],"bearer_methods_supported":["header"]}`
-	want(t, f.Resources(), []Resource{{resource, WellKnown + "/mcp", "https://mcp.example.com" + WellKnown + "/mcp", []string{"read", "write"}, []byte(both)}})
+	want(t, f.Resources(), []Resource{{
+		URL: resource, MetadataPath: WellKnown + "/mcp", MetadataURL: "https://mcp.example.com" + WellKnown + "/mcp",
+		Scopes: []string{"read", "write"}, Document: []byte(both), url: must(url.Parse(resource)),
+	}})
 	for path, is := range map[string]bool{WellKnown + "/mcp": true, WellKnown + "/mcp/": true, WellKnown + "/other": false, WellKnown + "x": false, "/mcp": false} {
 		want(t, f.Resources()[0].IsAt(path), is)
 	}

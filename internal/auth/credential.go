@@ -33,6 +33,7 @@ func Credential(h http.Header, keyHeader string) (token string, denial *Denial) 
 	return token, denial
 }
 
+// agreed returns the token that all values hold, which must also equal the token so far, if any.
 func agreed(token string, values []string, read func(string) (string, *Denial)) (string, *Denial) {
 	for _, value := range values {
 		next, denial := read(strings.TrimSpace(value))
@@ -80,7 +81,7 @@ func cutBearer(value string) (rest string, found bool) {
 	return strings.TrimSpace(rest), rest == "" || rest[0] == ' ' || rest[0] == '\t'
 }
 
-// mistakeIn names the slips of a client's configuration. It looks only at the
+// mistakeIn recognizes the usual mistakes in a client's configuration. It looks only at the
 // ends of a token, so its cost does not grow with a JWT's length.
 func mistakeIn(token string) *Denial {
 	if token == "" {

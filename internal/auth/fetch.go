@@ -17,7 +17,7 @@ const maxAnswer = 1 << 20
 // somewhere that the operator never named.
 func newClient() *http.Client {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.MaxIdleConnsPerHost = maxLookups
+	transport.MaxIdleConnsPerHost = firstTurns
 	return &http.Client{
 		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"io/fs"
@@ -24,11 +25,7 @@ var (
 	recheck = netip.Addr{}
 )
 
-const (
-	admitted Kind = 0
-	// guesses is how often the fixture's throttle lets an address fail.
-	guesses = 3
-)
+const admitted Kind = 0
 
 // storage is a map whose reads can be counted, failed and interrupted.
 type storage struct {
@@ -64,7 +61,7 @@ func (*storage) Delete(context.Context, string) error { return nil }
 func (*storage) Lock(context.Context, string) error   { return nil }
 func (*storage) Unlock(context.Context, string) error { return nil }
 
-// fixture is a verifier with a clock, a throttle, a log and a store.
+// fixture is a verifier with a clock, a log and a store.
 type fixture struct {
 	*Verifier
 	t       testing.TB
@@ -73,16 +70,13 @@ type fixture struct {
 	store   *keys.Store
 	elapsed atomic.Int64
 	log     logtest.Buffer
-
-	mu     sync.Mutex
-	failed map[netip.Addr]int
 }
 
 func newFixture(t testing.TB, c Config) *fixture {
-	f := &fixture{t: t, storage: &storage{}, failed: map[netip.Addr]int{}}
+	f := &fixture{t: t, storage: &storage{}}
 	f.store = f.instance()
 	c.Gate, c.Tiers, c.Store, c.Memory = "library", []string{"free", "pro"}, f.store, NewMemory()
-	c.Now, c.Throttle, c.Logger = f.now, f, f.log.Logger()
+	c.Now, c.Logger = f.now, f.log.Logger()
 	f.given = c
 	f.reload()
 	return f
@@ -99,23 +93,23 @@ func (f *fixture) reload() {
 func (f *fixture) now() time.Time       { return epoch.Add(time.Duration(f.elapsed.Load())) }
 func (f *fixture) pass(d time.Duration) { f.elapsed.Add(int64(d)) }
 
-func (f *fixture) Throttled(_ context.Context, _ string, addr netip.Addr) time.Duration {
-	if f.failures(addr) >= guesses {
-		return 2 * time.Second
-	}
-	return 0
-}
-
-func (f *fixture) Failed(_ context.Context, _ string, addr netip.Addr) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.failed[addr]++
-}
-
+// failures is the number of invalid credentials for which an address is still in debt.
 func (f *fixture) failures(addr netip.Addr) int {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.failed[addr]
+	clearAt, _ := f.memory.guessers.GetIfPresent(addr)
+	return int(max(clearAt.Sub(f.now()), 0) / guessCost)
+}
+
+// guess sends as many different invalid keys.
+func (f *fixture) guess(from netip.Addr, times int) {
+	f.t.Helper()
+	for range times {
+		f.expect(rand.Text(), from, Invalid)
+	}
+}
+
+// shown returns the part of a caller that tests compare.
+func shown(c *Caller) []string {
+	return []string{c.Account, c.Person, c.KeyID, c.Subject().Key, c.Issuer, c.Tier, c.ScopeList}
 }
 
 func (f *fixture) logged(text string) int { return strings.Count(f.log.String(), text) }

@@ -19,8 +19,9 @@ import (
 
 var accountServiceDown = unavailable("the account service is not answering")
 
-// answerKinds has the JSON kinds that an active answer's members may have. A
-// "suspended":"true" is an unreadable answer, not an account in good standing.
+// answerKinds has the JSON kinds that an active answer's members may have. An
+// answer with "suspended":"true" must count as unreadable, or the account would pass
+// as not suspended.
 var answerKinds = map[string][]jsontext.Kind{
 	"sub": {'"', '0'}, "key_id": {'"', '0'}, "tier": {'"'}, "suspended": {'t', 'f'},
 	"scope": {'"', '['}, "aud": {'"', '['}, "exp": {'0'}, "nbf": {'0'},
@@ -28,40 +29,49 @@ var answerKinds = map[string][]jsontext.Kind{
 
 func (in *Introspection) timeout() time.Duration { return cmp.Or(in.Timeout, 3*time.Second) }
 
-func (v *Verifier) introspectionSource(token string, digest [32]byte) source {
-	return source{name: "introspection", guessable: true, identify: func(ctx context.Context) (identity, *Denial) {
-		answer, err := v.introspect(ctx, token)
-		v.config.Memory.accountService.note(v.config.Logger, "the account service", err)
+func (v *Verifier) fromAccountService(key cacheKey, digest [32]byte) source {
+	return source{name: introspectionSource, settings: v.introspection, guessable: true, identify: func(ctx context.Context) (*identity, *Denial) {
+		answer, err := v.introspect(ctx, key.token)
+		v.memory.accountService.note(v.config.Logger, "the account service", err)
 		if err != nil {
-			return identity{}, accountServiceDown
+			return nil, accountServiceDown
 		}
-		return v.identifyAnswer(answer, digest)
+		return v.identifyAnswer(answer, key.audience, digest)
 	}}
 }
 
-func (v *Verifier) identifyAnswer(answer claims, digest [32]byte) (identity, *Denial) {
+func (v *Verifier) identifyAnswer(answer claims, resource string, digest [32]byte) (*identity, *Denial) {
 	in, now := v.config.Introspection, v.config.Now()
 	if answer["active"].Kind() != 't' {
-		// The answer gives no reason, but a call in flight outlives only an expiry.
-		if last, _ := v.config.Memory.worked.GetIfPresent(digest); !last.expires.IsZero() && !now.Before(last.expires) {
-			return identity{}, expiredToken(last.expires)
+		// The answer does not say why. The difference matters, since a call that is under
+		// way may outlast an expiry but not a revocation.
+		last, _ := v.memory.worked.GetIfPresent(digest)
+		if !last.expires.IsZero() && !now.Before(last.expires) {
+			return nil, expiredToken(last.expires)
 		}
-		return identity{}, unknownKey
+		return nil, unknownKey
 	}
-	// Authorization servers call their refresh tokens active too.
-	if slices.Contains([]string{"refresh_token", "refresh"}, strings.ToLower(cmp.Or(answer.text("token_use"), answer.text("token_type"), answer.text("typ")))) {
-		return identity{}, invalid("The token is a refresh token. Send an access token.")
+	isForResource := func(r Resource) bool { return answer.isFor(in.AudienceClaim, r.URL) }
+	if resource != "" && !answer.isFor(in.AudienceClaim, resource) && slices.ContainsFunc(v.resources, isForResource) {
+		return nil, wrongAudience(in.AudienceClaim, resource)
 	}
-	var audiences []string
+	rules := claimRules{audienceClaim: in.AudienceClaim, scopeClaim: "scope", accountClaims: in.AccountClaims}
 	if in.Audience != "" {
-		audiences = []string{in.Audience}
+		rules.audiences = []string{in.Audience}
 	}
-	who, denial := answer.identify(audiences, "scope", now)
-	who.KeyID = answer.id("key_id")
-	who.Counter = cmp.Or(who.KeyID, "token-"+hex.EncodeToString(digest[:8]))
-	who.Tier = cmp.Or(answer.text("tier"), in.Tier, DefaultTier)
+	who, _, denial := answer.identify(rules, now)
+	if denial != nil {
+		return nil, denial
+	}
+	who.keyID = answer.id("key_id")
+	if who.person != "" {
+		who.counter = strings.TrimSuffix("person:"+url.QueryEscape(who.person)+":"+who.keyID, ":")
+	} else {
+		who.counter = cmp.Or(who.keyID, "token-"+hex.EncodeToString(digest[:8]))
+	}
+	who.tier = cmp.Or(answer.text("tier"), in.Tier, keys.DefaultTier)
 	who.suspended = answer["suspended"].Kind() == 't'
-	return who, denial
+	return who, nil
 }
 
 func (v *Verifier) introspect(ctx context.Context, token string) (claims, error) {
@@ -74,7 +84,8 @@ func (v *Verifier) introspect(ctx context.Context, token string) (claims, error)
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	// Not sent: it lets net/http retry on an idle connection that the service has closed.
+	// A nil value is not sent, but lets net/http retry a POST on an idle connection that
+	// the service has closed: https://pkg.go.dev/net/http#Transport
 	request.Header["Idempotency-Key"] = nil
 	if in.ClientID != "" {
 		request.SetBasicAuth(url.QueryEscape(in.ClientID), url.QueryEscape(in.ClientSecret)) // RFC 6749, 2.3.1
@@ -87,9 +98,11 @@ func (v *Verifier) introspect(ctx context.Context, token string) (claims, error)
 }
 
 func checkAnswer(answer claims) error {
-	if active := answer["active"].Kind(); active == 'f' {
+	active := answer["active"].Kind()
+	if active == 'f' {
 		return nil
-	} else if active != 't' {
+	}
+	if active != 't' {
 		return errors.New(`the answer has no "active" that is true or false`)
 	}
 	for name, kinds := range answerKinds {

@@ -63,10 +63,10 @@ func TestIntrospectionAnswers(t *testing.T) {
 		return f.expect(fmt.Sprint("opaque-", service.asked.Load()), recheck, kind, says...)
 	}
 	full := verify(`{"active":true,"sub":42,"key_id":7,"tier":"pro","scope":"read  write","suspended":false,"aud":"any"}`, admitted)
-	want(t, *full, Caller{Account: "42", KeyID: "7", Counter: "7", Tier: "pro", Scopes: []string{"read", "write"}, ScopeList: "read write", Digest: full.Digest})
+	want(t, shown(full), []string{"42", "", "7", "7", "", "pro", "read write"})
 	one := verify("\uFEFF"+`{"active":true,"sub":"acme","tier":null,"exp":null}`+"\r\n", admitted)
 	two := verify(`{"active":true,"sub":"acme"}`, admitted)
-	want(t, []any{one.Tier, one.KeyID, one.Counter == two.Counter}, []any{"free", "", false})
+	want(t, []any{one.Tier, one.KeyID, one.ID == two.ID}, []any{"free", "", false})
 
 	verify(`{"active":false,"sub":[]}`, Invalid)
 	verify(`{"active":true}`, Invalid, "sub")
@@ -116,9 +116,10 @@ func TestTheAccountServiceFails(t *testing.T) {
 			service := newAccountService(t, "")
 			service.handler.Store(&fault)
 			f := newFixture(t, Config{Introspection: &Introspection{URL: service.URL + "?secret=hush", Timeout: 50 * time.Millisecond}})
-			for range guesses + 1 {
+			for range 3 {
 				f.expect("opaque", office, Unavailable)
 			}
+			want(t, f.failures(office), 0)
 			_, healthy := f.AccountService()
 			want(t, healthy, false)
 

@@ -5,6 +5,8 @@ import (
 	"crypto/rsa"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -12,6 +14,7 @@ import (
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -20,9 +23,9 @@ const (
 	refreshEvery = 5 * time.Minute
 	// refreshWait is how long a token with a known key waits for that refresh.
 	refreshWait = time.Second
-	// refetchEvery throttles the fetches that unknown key ids cause.
+	// refetchEvery spaces the fetches that unknown key ids cause.
 	refetchEvery = 30 * time.Second
-	// retryEvery throttles fetches while there are no keys at all.
+	// retryEvery spaces fetches while there are no keys at all.
 	retryEvery   = 2 * time.Second
 	fetchTimeout = 5 * time.Second
 	minRSABits   = 2048
@@ -87,7 +90,8 @@ func (s *keySet) fetchIfDue(ctx context.Context, v *Verifier, kid string) (<-cha
 	case len(s.keys) == 0:
 		due = now.Sub(s.tried) >= retryEvery
 	case !known:
-		if due = now.Sub(s.missed) >= refetchEvery; due {
+		due = now.Sub(s.missed) >= refetchEvery
+		if due {
 			s.missed = now
 		}
 	default:
@@ -109,8 +113,9 @@ func (s *keySet) fetchIfDue(ctx context.Context, v *Verifier, kid string) (<-cha
 func (s *keySet) fetch(ctx context.Context, v *Verifier) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	keys, err := s.from.download(ctx, v.client)
-	s.outage.note(v.config.Logger.With("issuer", s.from.issuer), "an issuer's key set", err)
+	log := v.config.Logger.With("issuer", s.from.issuer)
+	keys, err := s.from.download(ctx, v.client, log)
+	s.outage.note(log, "an issuer's key set", err)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -122,7 +127,7 @@ func (s *keySet) fetch(ctx context.Context, v *Verifier) {
 	s.fetching = nil
 }
 
-func (from keySource) download(ctx context.Context, client *http.Client) (usable []jose.JSONWebKey, err error) {
+func (from keySource) download(ctx context.Context, client *http.Client, log *slog.Logger) (usable []jose.JSONWebKey, err error) {
 	location := from.jwks
 	if location == "" {
 		if location, err = discover(ctx, client, from.issuer); err != nil {
@@ -135,20 +140,50 @@ func (from keySource) download(ctx context.Context, client *http.Client) (usable
 	if err != nil {
 		return nil, fmt.Errorf("fetching the keys: %w", err)
 	}
-	// One at a time, so that a key of an unknown type spoils no other.
+	// The keys are read one at a time, so that one of an unknown type spoils no other.
 	for _, text := range set.Keys {
+		var members claims
 		var key jose.JSONWebKey
-		if key.UnmarshalJSON(text) != nil || !key.IsPublic() || key.Use != "" && key.Use != "sig" {
+		err := json.Unmarshal(text, &members)
+		if use := members.text("use"); use != "" && use != "sig" {
+			// Keycloak always publishes a key for encryption, so this is no cause for a warning.
+			log.Debug("a key of an issuer is skipped", "kid", members.text("kid"), "cause", "it is not for signatures")
 			continue
 		}
-		if public, isRSA := key.Key.(*rsa.PublicKey); !isRSA || public.N.BitLen() >= minRSABits {
-			usable = append(usable, key)
+		if err == nil {
+			key, err = publicKey(members)
 		}
+		if err != nil {
+			log.Warn("a key of an issuer is skipped", "kid", members.text("kid"), "cause", err.Error())
+			continue
+		}
+		usable = append(usable, key)
 	}
 	if len(usable) == 0 {
-		return nil, fmt.Errorf("the set has no public signing key (an RSA key needs %d bits)", minRSABits)
+		return nil, errors.New("the set has no usable public signing key")
 	}
 	return usable, nil
+}
+
+// publicKey reads a JWK by its own numbers, and ignores the certificate that comes with it.
+// The certificate proves nothing here, and Go refuses some that issuers do publish, such
+// as one with a negative serial number: https://pkg.go.dev/crypto/x509#ParseCertificate
+func publicKey(members claims) (key jose.JSONWebKey, err error) {
+	maps.DeleteFunc(members, func(name string, _ jsontext.Value) bool { return strings.HasPrefix(name, "x5") })
+	text, err := json.Marshal(members)
+	if err != nil {
+		return key, err
+	}
+	if err := key.UnmarshalJSON(text); err != nil {
+		return key, err
+	}
+	if !key.IsPublic() {
+		return key, errors.New("it is not a public key")
+	}
+	if public, isRSA := key.Key.(*rsa.PublicKey); isRSA && public.N.BitLen() < minRSABits {
+		return key, fmt.Errorf("it has %d bits, and an RSA key needs %d", public.N.BitLen(), minRSABits)
+	}
+	return key, nil
 }
 
 // discover looks for an issuer's metadata where an MCP client does, in the same order.

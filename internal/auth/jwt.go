@@ -3,6 +3,7 @@ package auth
 import (
 	"context"
 	"encoding/base64"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -10,7 +11,8 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-// asymmetric has neither "none" nor an HMAC, which a public key could sign.
+// asymmetric leaves out "none", and the HMACs, with which anybody could sign a token
+// by using the issuer's public key as the secret: https://www.rfc-editor.org/rfc/rfc8725#section-2.1
 var asymmetric = []jose.SignatureAlgorithm{
 	jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512,
 	jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
@@ -24,9 +26,11 @@ var (
 	keySetDown   = unavailable("its issuer's keys cannot be fetched")
 )
 
+// issuer is one oauth block.
 type issuer struct {
 	Issuer
-	keys *keySet
+	keys     *keySet
+	settings string // see source.settings
 }
 
 func newIssuer(config Issuer, m *Memory) *issuer {
@@ -35,12 +39,13 @@ func newIssuer(config Issuer, m *Memory) *issuer {
 	}
 	from := keySource{config.Issuer, config.JWKS}
 	set, _ := m.keySets.LoadOrStore(from, &keySet{from: from})
-	return &issuer{config, set.(*keySet)}
+	return &issuer{config, set.(*keySet), fmt.Sprintf("%#v", config)}
 }
 
-// peekJWT returns claims that nobody has vouched for, to choose an issuer by.
-func peekJWT(token string) (unchecked claims, isJWT bool) {
-	if strings.Count(token, ".") != 2 {
+// peekJWT returns a token's claims before its signature is checked. They serve only
+// to choose the issuer that checks it.
+func (v *Verifier) peekJWT(token string) (unchecked claims, isJWT bool) {
+	if len(v.issuers) == 0 || strings.Count(token, ".") != 2 {
 		return nil, false
 	}
 	payload, err := base64.RawURLEncoding.DecodeString(strings.Split(token, ".")[1])
@@ -50,27 +55,60 @@ func peekJWT(token string) (unchecked claims, isJWT bool) {
 	return unchecked, true
 }
 
-func (v *Verifier) unknownIssuer(named string) *Denial {
-	for known := range v.issuers {
-		if strings.TrimSuffix(known, "/") == strings.TrimSuffix(named, "/") {
-			return invalid("The token's issuer (iss) differs by a final slash from %s, which this server is configured with. Its operator must correct that.", known)
+// issuerOf returns the oauth block by which a JWT is checked, among those of a
+// resource or, if that is "", among all. It returns neither a block nor a denial
+// if the token is one for the account service.
+func (v *Verifier) issuerOf(unchecked claims, resource string) (chosen *issuer, denial *Denial) {
+	named, isConfigured := unchecked.text("iss"), false
+	for _, is := range v.issuers {
+		if is.Issuer.Issuer != named {
+			continue
+		}
+		isConfigured = true
+		if resource != "" && is.Resource != resource {
+			continue
+		}
+		if chosen == nil || unchecked.isFor(is.AudienceClaim, is.Audiences...) {
+			chosen = is
 		}
 	}
-	return invalid("The token's issuer (iss) is not one that this server accepts. Sign in at an authorization server that its metadata names.")
+	switch {
+	case chosen != nil:
+		return chosen, nil
+	case isConfigured:
+		return nil, invalid("The token's issuer (iss) is not one that %s accepts. Sign in at an authorization server that its metadata names.", resource)
+	case v.config.Introspection != nil:
+		return nil, nil
+	}
+	for _, is := range v.issuers {
+		if known := is.Issuer.Issuer; strings.TrimSuffix(known, "/") == strings.TrimSuffix(named, "/") {
+			return nil, invalid("The token's issuer (iss) differs by a final slash from %s, which this server is configured with. Its operator must correct that.", known)
+		}
+	}
+	return nil, invalid("The token's issuer (iss) is not one that this server accepts. Sign in at an authorization server that its metadata names.")
 }
 
-func (v *Verifier) jwtSource(is *issuer, token string) source {
-	return source{name: "jwt", identify: func(ctx context.Context) (identity, *Denial) {
+func (v *Verifier) fromIssuer(is *issuer, token string) source {
+	return source{name: jwtSource, settings: is.settings, identify: func(ctx context.Context) (*identity, *Denial) {
 		signed, denial := v.signedClaims(ctx, is, token)
 		if denial != nil {
-			return identity{}, denial
+			return nil, denial
 		}
 		if !signed.has("exp") {
-			return identity{}, noExpiry
+			return nil, noExpiry
 		}
-		who, denial := signed.identify(is.Audiences, is.ScopeClaim, v.config.Now())
-		who.Issuer, who.Counter, who.Tier = is.Issuer.Issuer, is.Issuer.Issuer, is.tierOf(signed)
-		return who, denial
+		who, inTeam, denial := signed.identify(claimRules{is.Audiences, is.AudienceClaim, is.ScopeClaim, is.AccountClaims}, v.config.Now())
+		if denial != nil {
+			return nil, denial
+		}
+		who.issuer, who.tier = is.Issuer.Issuer, is.tierOf(signed)
+		if inTeam {
+			who.counter = who.issuer + " " + who.person
+		} else {
+			// Two issuers' "alice" are different people, so they share no counter.
+			who.counter, who.ownAccount = who.issuer, true
+		}
+		return who, nil
 	}}
 }
 
@@ -80,6 +118,10 @@ func (v *Verifier) signedClaims(ctx context.Context, is *issuer, token string) (
 		return nil, badAlgorithm
 	}
 	header := jws.Signatures[0].Header
+	tokenType, _ := header.ExtraHeaders[jose.HeaderType].(string)
+	if denial := refuseOtherTypes(tokenType); denial != nil {
+		return nil, denial
+	}
 	candidates, denial := is.keys.find(ctx, v, header.KeyID)
 	if denial != nil {
 		return nil, denial
@@ -88,8 +130,9 @@ func (v *Verifier) signedClaims(ctx context.Context, is *issuer, token string) (
 		if key.Algorithm != "" && key.Algorithm != header.Algorithm {
 			continue
 		}
+		payload, err := jws.Verify(key.Key)
 		var signed claims
-		if payload, err := jws.Verify(key.Key); err == nil && json.Unmarshal(payload, &signed) == nil && signed.text("iss") == is.Issuer.Issuer {
+		if err == nil && json.Unmarshal(payload, &signed) == nil && signed.text("iss") == is.Issuer.Issuer {
 			return signed, nil
 		}
 	}

@@ -92,7 +92,8 @@ func TestJWTsThatPass(t *testing.T) {
 	f, s := oauthFixture(t)
 	s.publish(members{"kty": "from the future"}, rsaKey.Public(), ecKey.Public(), edKey.Public())
 	caller := f.expect(s.token(members{"scope": "read write", "scp": "ignored"}), office, admitted)
-	want(t, *caller, Caller{Account: "acme", Counter: s.URL, Issuer: s.URL, Tier: "free", Scopes: []string{"read", "write"}, ScopeList: "read write", Digest: caller.Digest})
+	want(t, shown(caller), []string{"acme", "", "", s.URL, s.URL, "free", "read write"})
+	want(t, caller.Subject().KeyOnly, true)
 	want(t, f.expect(s.token(members{"scp": []any{"read", "not admin", "a\r\nb", members{}}}), office, admitted).ScopeList, "read")
 
 	for _, token := range []string{
@@ -150,7 +151,7 @@ func TestJWTsThatAreRefused(t *testing.T) {
 	want(t, f.failures(office), 0)
 	f.expect(sign(jose.RS256, rsaKey, append([]byte(`{"sub":"root",`), s.payload(nil)[1:]...)), office, Invalid)
 
-	f.failed[office] = guesses
+	f.guess(office, GuessLimit-1)
 	f.expect(s.token(nil), office, admitted)
 }
 
@@ -159,8 +160,8 @@ func TestSeveralIssuers(t *testing.T) {
 	two.publish(ecKey.Public())
 	service := newAccountService(t, `{"active":true,"sub":"introspected"}`)
 	f := newFixture(t, Config{Issuers: []Issuer{one.config(), two.config()}, Introspection: service.config()})
-	want(t, f.expect(one.token(nil), office, admitted).Counter, one.URL)
-	want(t, f.expect(sign(jose.ES256, ecKey, two.payload(nil)), office, admitted).Counter, two.URL)
+	want(t, f.expect(one.token(nil), office, admitted).Issuer, one.URL)
+	want(t, f.expect(sign(jose.ES256, ecKey, two.payload(nil)), office, admitted).Issuer, two.URL)
 	f.expect(sign(jose.ES256, ecKey, one.payload(nil)), office, Invalid)
 	want(t, service.asked.Load(), 0)
 	want(t, f.expect(one.token(members{"iss": "https://third.example"}), office, admitted).Account, "introspected")

@@ -3,121 +3,126 @@ package auth
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 )
 
-// outageRetry is the life of a verdict made without the store.
+// outageRetry is the life of a key line's verdict that was made without the store.
 const outageRetry = 5 * time.Second
 
-var (
-	mistypedKey = invalid("The API key is mistyped or was not copied whole: its checksum does not match. Copy it again.")
-	revokedKey  = invalid("The API key has been revoked. Get a new one.")
-)
-
-// source vouches for one credential.
-type source struct {
-	name string
-	// guessable says that failures are throttled.
-	guessable bool
-	// keyID names the credential's record in the store, if it has one.
-	keyID string
-	// configured says that the credential is known without any service.
-	configured bool
-	identify   func(context.Context) (identity, *Denial)
+// lookup is a credential that has to be looked up.
+type lookup struct {
+	key    cacheKey
+	digest [32]byte
+	source source
+	// suspect is the sender's address if the credential may be a guess, and otherwise zero.
+	suspect netip.Addr
 }
 
-// identity is what a source says of a valid credential, before the state of
-// its account is applied.
-type identity struct {
-	Caller
-	expires   time.Time
-	suspended bool
-	otherGate bool
+func (l lookup) failureKey() failureKey {
+	return failureKey{l.digest, l.key.audience, l.key.accountOnly}
 }
 
-// noSource is throttled like a key line, or the answer would tell a throttled
-// address which of its guesses are on one.
-var noSource = source{name: "line", guessable: true, identify: func(context.Context) (identity, *Denial) {
-	return identity{}, unknownKey
-}}
-
-func (v *Verifier) lineSource(line KeyLine) source {
-	return source{name: "line", guessable: true, configured: true, identify: func(context.Context) (identity, *Denial) {
-		id := line.ID()
-		return identity{Caller: Caller{Account: line.Account, KeyID: id, Counter: id, Tier: line.Tier}, suspended: line.Suspended}, nil
-	}}
-}
-
-func (v *Verifier) storeSource(id, secret string) source {
-	if v.config.Store == nil {
-		return noSource
-	}
-	return source{name: "store", guessable: true, keyID: id, identify: func(ctx context.Context) (identity, *Denial) {
-		key, err := v.config.Store.Find(ctx, secret)
-		if errors.Is(err, keys.ErrNotFound) {
-			return identity{}, unknownKey
-		}
-		if err != nil {
-			v.noteStore(err)
-			return identity{}, storeDown
-		}
-		switch key.State(v.config.Now()) {
-		case keys.Revoked:
-			return identity{}, revokedKey
-		case keys.Expired:
-			return identity{}, expired("API key", key.Expires, "Get a new one.")
-		}
-		return identity{
-			Caller:    Caller{Account: key.Account, KeyID: key.ID, Counter: key.Counter, Tier: key.Tier, Scopes: key.Scopes},
-			expires:   key.Expires,
-			otherGate: !key.Opens(v.config.Gate),
-		}, nil
-	}}
-}
-
-// lookUp asks a credential's source, and then applies what holds for every
-// kind: the account's state, and the gate's tiers.
-func (v *Verifier) lookUp(ctx context.Context, digest [32]byte, src source, start time.Time) *verdict {
-	ctx, cancel := context.WithTimeout(ctx, v.patience)
+// lookUp asks a credential's source, and then reads the state of its account.
+func (v *Verifier) lookUp(ctx context.Context, l lookup) *verdict {
+	ctx, cancel := context.WithTimeout(ctx, v.timeout)
 	defer cancel()
+	store, start := v.config.Store, v.config.Now()
 	if observe := v.config.Observe; observe != nil {
-		defer func() { observe(src.name, v.config.Now().Sub(start)) }()
+		defer func() { observe(l.source.name, v.config.Now().Sub(start)) }()
 	}
-	outcome := &verdict{until: start.Add(v.config.CacheFor)}
-	if src.keyID != "" {
-		outcome.key = v.config.Store.Stamp(src.keyID)
+	found := finding{settings: l.source.settings, store: store, started: start, until: start.Add(v.config.CacheFor)}
+	if store != nil {
+		found.gap, found.renewAfter = store.LastGap(), rand.N(renewOver)
 	}
-	who, denial := src.identify(ctx)
+	if l.source.name == storeSource && l.source.keyID != "" {
+		found.keyStamp = store.KeyStamp(l.source.keyID)
+	}
+
+	who, denial := l.source.identify(ctx)
 	if denial != nil {
-		outcome.denial = denial
-		return outcome
+		return &verdict{denial: denial, finding: found}
 	}
-	outcome.endBy(who.expires)
-	if src.guessable {
-		v.config.Memory.worked.Set(digest, success{start, who.expires})
+	found.endBy(who.expires)
+	if l.source.guessable {
+		v.memory.worked.Set(l.digest, success{start, who.expires})
+	}
+	if store != nil && l.source.keyID != "" {
+		store.NoteUse(l.source.keyID)
 	}
 
-	account, known := v.account(ctx, who.Account, src.configured, outcome)
-	if !known && !who.suspended {
-		outcome.denial = storeDown
-		return outcome
+	if known := v.readAccount(ctx, who.account, l.source.name == lineSource, &found); !known && !who.suspended {
+		return &verdict{denial: storeDown, finding: found}
 	}
-	caller := &who.Caller
-	caller.Digest, caller.ScopeList = digest, strings.Join(caller.Scopes, " ")
-	imposed := account.TierAt(v.config.Now())
-	if imposed != "" {
-		outcome.endBy(account.TierUntil)
-	}
-	caller.Tier = cmp.Or(imposed, caller.Tier)
+	found.identity = who
+	found.endBy(found.account.NextEnd(start))
+	return v.judge(found, l.key, l.digest)
+}
 
+// readAccount puts an account's state into a finding, and reports whether it is known.
+//
+// A key line must go on working while the store fails. Its account is then taken to be
+// as it was last read, or in good standing if it never was, unless the store has
+// reported a change since.
+func (v *Verifier) readAccount(ctx context.Context, name string, ofLine bool, found *finding) (known bool) {
+	store := v.config.Store
+	if store == nil {
+		return true
+	}
+	changes := store.ChangesHeard(name)
+	found.accountStamp = store.AccountStamp(name)
+	account, err := store.Account(ctx, name)
+	v.noteStore(err)
+	if err == nil {
+		found.account = account
+		if ofLine && !found.accountStamp.Stale() {
+			v.memory.lineAccounts.Store(name, lastRead{account, store, changes})
+		}
+		return true
+	}
+
+	found.endBy(v.config.Now().Add(outageRetry))
+	stored, _ := v.memory.lineAccounts.Load(name)
+	last, _ := stored.(lastRead)
+	if last.store != store {
+		last.changes = 0 // A reload has replaced the store, and the new one counts from zero.
+	}
+	if !ofLine || last.changes != store.ChangesHeard(name) {
+		return false
+	}
+	found.account = last.account
+	return true
+}
+
+func (v *Verifier) noteStore(err error) {
+	v.memory.store.note(v.config.Logger, "the key store", err)
+}
+
+// judge applies the account's state and this configuration to a valid credential.
+func (v *Verifier) judge(found finding, key cacheKey, digest [32]byte) *verdict {
+	who, account := found.identity, found.account
+	scopes := withImplied(who.scopes, v.config.ScopeImplies)
+	caller := &Caller{
+		ID:      fmt.Sprintf("%q %q %q", v.config.Gate, who.account, who.counter),
+		Account: who.account, Person: who.person, KeyID: who.keyID, Issuer: who.issuer,
+		// The finding ends when the account's tier or an override does, so both hold
+		// for as long as they held at its start.
+		Tier: cmp.Or(account.TierAt(found.started), who.tier), Overrides: account.OverridesAt(found.started),
+		Granted: who.scopes, Scopes: scopes, ScopeList: strings.Join(scopes, " "), Digest: digest,
+
+		subject:  limit.Subject{Gate: v.config.Gate, Account: who.account, Key: who.counter, KeyOnly: who.ownAccount},
+		identity: who, audience: key.audience,
+	}
+	outcome := &verdict{judge: v, finding: found}
 	refuse := func(kind Kind, message string) {
-		outcome.denial = &Denial{Kind: kind, Message: message, Caller: caller}
+		outcome.denial = &Denial{Kind: kind, Message: message, Account: caller.Account, KeyID: caller.KeyID, Caller: caller}
 	}
 	switch {
 	case who.suspended || account.Suspended:
@@ -134,36 +139,24 @@ func (v *Verifier) lookUp(ctx context.Context, digest [32]byte, src source, star
 	return outcome
 }
 
-// account reads an account's state, and ties the verdict to it. While the store
-// fails, a key line must go on working: its account is in the state last read,
-// or in none, unless that is known to have changed since.
-func (v *Verifier) account(ctx context.Context, name string, ofLine bool, outcome *verdict) (_ keys.Account, known bool) {
-	store, lastRead := v.config.Store, &v.config.Memory.accounts
-	if store == nil {
-		return keys.Account{}, true
-	}
-	outcome.account = store.Stamp(name)
-	changes := store.ChangesHeard(name)
-	account, err := store.Account(ctx, name)
-	v.noteStore(err)
-	if err == nil {
-		if ofLine && !outcome.account.Stale() {
-			lastRead.Store(name, readAccount{account, store, changes})
+// withImplied returns the granted scopes, followed by all that they imply, directly
+// or through other scopes.
+func withImplied(granted []string, implies map[string][]string) []string {
+	scopes := slices.Clip(granted) // so that appending copies it
+	for i := 0; i < len(scopes); i++ {
+		for _, implied := range implies[scopes[i]] {
+			if !slices.Contains(scopes, implied) {
+				scopes = append(scopes, implied)
+			}
 		}
-		return account, true
 	}
-	outcome.endBy(v.config.Now().Add(outageRetry))
-	stored, _ := lastRead.Load(name)
-	last, _ := stored.(readAccount)
-	if last.store != store {
-		last.changes = 0
-	}
-	if !ofLine || last.changes != store.ChangesHeard(name) {
-		return keys.Account{}, false
-	}
-	return last.Account, true
+	return scopes
 }
 
-func (v *Verifier) noteStore(err error) {
-	v.config.Memory.store.note(v.config.Logger, "the key store", err)
+// lastRead is the state of a key line's account when the store last answered.
+type lastRead struct {
+	account keys.Account
+	store   *keys.Store
+	// changes is the store's ChangesHeard at that time.
+	changes uint64
 }

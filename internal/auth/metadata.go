@@ -2,6 +2,7 @@ package auth
 
 import (
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -19,6 +20,10 @@ type Resource struct {
 	MetadataURL  string
 	Scopes       []string
 	Document     []byte
+
+	url *url.URL
+	// audience is URL if only this resource's tokens may pass, and "" if any of the gate's may.
+	audience string
 }
 
 type document struct {
@@ -83,5 +88,6 @@ func describe(resource string, issuers []Issuer) (Resource, error) {
 		MetadataURL:  u.Scheme + "://" + u.Host + WellKnown + u.EscapedPath(),
 		Scopes:       doc.Scopes,
 		Document:     text,
+		url:          u,
 	}, err
 }

@@ -5,14 +5,15 @@ import (
 	"sync/atomic"
 )
 
-// outage makes a dependency's failure one log line each way.
-type outage struct{ on atomic.Bool }
+// outage logs one line when a dependency starts to fail, and one when it is back.
+type outage struct{ failing atomic.Bool }
 
 func (o *outage) note(log *slog.Logger, dependency string, err error) {
-	switch was := o.on.Swap(err != nil); {
-	case err != nil && !was:
+	wasFailing := o.failing.Swap(err != nil)
+	switch {
+	case err != nil && !wasFailing:
 		log.Error(dependency+" is failing", "error", err)
-	case err == nil && was:
+	case err == nil && wasFailing:
 		log.Info(dependency + " is back")
 	}
 }

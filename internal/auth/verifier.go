@@ -5,40 +5,78 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"hash/maphash"
 	"log/slog"
 	"net/http"
 	"net/netip"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/maypok86/otter/v2"
 	"golang.org/x/sync/singleflight"
-
-	"github.com/caddy-mcpgate/mcpgate/internal/keys"
 )
 
 const (
-	// patience bounds a lookup, on top of the account service's own timeout.
-	patience = 8 * time.Second
-	// turnWait bounds the wait behind an address's other lookups.
-	turnWait = 5 * time.Second
-	// maxAttempts bounds the lookups of a request that changes keep overtaking.
+	// lookupTimeout bounds a lookup, on top of the account service's own timeout.
+	lookupTimeout = 8 * time.Second
+	// maxAttempts bounds how often a request starts over because the key or its
+	// account changed during the lookup.
 	maxAttempts = 4
 )
 
-// Verifier checks the credentials of one gate. It is safe for concurrent use.
+// Verifier checks the credentials of one gate, under one configuration. It is safe
+// for concurrent use.
+//
+// # The way of a credential
+//
+//  1. If there is a cached verdict, that is the answer. Nearly all requests end
+//     here, at the cost of one map lookup (verdicts.go).
+//  2. The credential's form says which source can vouch for it: a key line, the key
+//     store, a JWT's issuer or the account service (sources.go).
+//  3. A credential that may be a guess waits for its address's turn (turns.go), and is
+//     refused unchecked if the address has sent too many invalid ones (throttle.go).
+//  4. The lookup asks the source who the caller is, and the key store for the state of
+//     that account. Simultaneous requests with one credential share one lookup, and on
+//     Redis simultaneous lookups share round trips (lookup.go).
+//  5. What was found is judged by the configuration: its tiers and implied scopes.
+//
+// # How long a verdict lasts
+//
+// A verdict lasts 58 s from the start of its lookup. That bounds how long any
+// revocation can go unnoticed. It ends sooner when the credential expires, when the
+// account's temporary tier or override ends, or when the key store reports a change
+// to the key or the account, which it does at once.
+//
+// Nothing ends all verdicts together, because every active caller would then be looked
+// up in the same instant. The cache belongs to the gate's [Memory] and outlives a
+// reload: the new verifier repeats only step 5, unless the settings of the
+// credential's own source have changed. When the store may have missed notices of
+// changes, the older verdicts are renewed over the next few seconds.
+//
+// # Floods
+//
+// Invalid credentials have a small cache of their own, so they cannot push out valid
+// ones. A credential that has worked within the last hour skips step 3, so a flood
+// from its own address does not hold it up.
+//
+// # Open streams
+//
+// A stream outlasts the verdict that admitted it, so the gate passes the credentials of
+// its open streams to [Verifier.Recheck] every second.
 type Verifier struct {
 	config    Config
+	memory    *Memory
 	lines     map[[32]byte]KeyLine
-	issuers   map[string]*issuer
+	issuers   []*issuer
 	resources []Resource
-	client    *http.Client
-	patience  time.Duration
+	// introspection describes the account service's settings. See source.settings.
+	introspection string
+	throttle      *Throttle
+	client        *http.Client
+	timeout       time.Duration
 
-	verdicts *otter.Cache[string, *verdict]
-	failures failures
-	flights  singleflight.Group
+	flights singleflight.Group
+
+	rechecksMu sync.Mutex
+	rechecks   map[cacheKey]*recheckJob
 }
 
 // New checks the configuration. It connects to nothing.
@@ -60,89 +98,94 @@ func New(c Config) (*Verifier, error) {
 	}
 	v := &Verifier{
 		config:    c,
+		memory:    c.Memory,
 		lines:     make(map[[32]byte]KeyLine, len(c.Lines)),
-		issuers:   make(map[string]*issuer, len(c.Issuers)),
 		resources: resources,
+		throttle:  &Throttle{gate: c.Gate, redis: c.Redis, clearAt: c.Memory.guessers, now: c.Now},
 		client:    newClient(),
-		patience:  patience,
-		verdicts:  newVerdicts(c.CacheFor),
+		timeout:   lookupTimeout,
+		rechecks:  map[cacheKey]*recheckJob{},
 	}
-	v.failures.seed = maphash.MakeSeed()
 	for _, line := range c.Lines {
 		v.lines[line.Hash] = line
 	}
+	var resourceURLs []string
 	for _, is := range c.Issuers {
-		v.issuers[is.Issuer] = newIssuer(is, c.Memory)
+		v.issuers = append(v.issuers, newIssuer(is, c.Memory))
+		resourceURLs = append(resourceURLs, is.Resource)
 	}
 	if c.Introspection != nil {
-		v.patience += c.Introspection.timeout()
+		v.timeout += c.Introspection.timeout()
+		v.introspection = fmt.Sprintf("%#v %q", *c.Introspection, resourceURLs)
 	}
 	return v, nil
 }
 
-// Close frees what the verifier holds. Requests under way may go on using it.
-func (v *Verifier) Close() {
-	v.verdicts.InvalidateAll()
-	v.verdicts.StopAllGoroutines()
-	v.client.CloseIdleConnections()
-}
+// Close closes idle connections. Requests under way may go on using the verifier.
+func (v *Verifier) Close() { v.client.CloseIdleConnections() }
 
 // AccountService reports whether there is one, and whether its last lookup, if
 // any, was answered.
 func (v *Verifier) AccountService() (configured, healthy bool) {
 	configured = v.config.Introspection != nil
-	return configured, configured && !v.config.Memory.accountService.on.Load()
+	return configured, configured && !v.memory.accountService.failing.Load()
 }
 
-// Verify returns either a token's caller or a denial. A zero address marks the
-// recheck of an open stream, which is never throttled. A cached verdict costs
-// no allocation and no lock.
+// Throttle returns the gate's throttle on guessing.
+func (v *Verifier) Throttle() *Throttle { return v.throttle }
+
+// Verify is [Verifier.VerifyFor] for a request that may be for any of the gate's resources.
 func (v *Verifier) Verify(ctx context.Context, token string, from netip.Addr) (*Caller, *Denial) {
-	outcome := v.cached(token)
+	return v.VerifyFor(ctx, token, Resource{}, from)
+}
+
+// VerifyFor returns either a token's caller or a denial. The resource is the one that
+// [Verifier.ResourceFor] gave for the request. A zero address is never throttled.
+func (v *Verifier) VerifyFor(ctx context.Context, token string, resource Resource, from netip.Addr) (*Caller, *Denial) {
+	key := cacheKey{token: token, audience: resource.audience}
+	outcome := v.current(key)
 	if outcome == nil {
-		outcome = v.await(ctx, token, from)
+		outcome = v.obtain(ctx, key, from)
 	}
 	return outcome.caller, outcome.denial
 }
 
-func (v *Verifier) cached(token string) *verdict {
-	// Quietly: noting each read starts a goroutine every few requests, and a verdict lives a minute at most.
-	if known, ok := v.verdicts.GetEntryQuietly(token); ok && known.Value.holds(v.config.Now()) {
-		return known.Value
-	}
-	return nil
-}
-
-// await shares one lookup among all the requests that have one token.
-func (v *Verifier) await(ctx context.Context, token string, from netip.Addr) *verdict {
-	digest := sha256.Sum256([]byte(token))
-	if known := v.failures.recall(digest, v.config.Now()); known != nil {
-		return known
-	}
-	src, denial := v.sourceOf(token, digest)
+// obtain gets the verdict on a credential for which no current one is cached.
+func (v *Verifier) obtain(ctx context.Context, key cacheKey, from netip.Addr) *verdict {
+	digest := sha256.Sum256([]byte(key.token))
+	src, denial := v.sourceOf(key, digest)
 	if denial != nil {
 		return &verdict{denial: denial}
 	}
-	if !src.guessable || v.config.Memory.workedLately(digest, v.config.Now()) {
-		from = netip.Addr{}
+	l := lookup{key: key, digest: digest, source: src}
+	if known := v.recentFailure(l); known != nil {
+		return known
 	}
+	if src.guessable && !v.memory.workedLately(digest, v.config.Now()) {
+		l.suspect = from
+	}
+	return v.await(ctx, l)
+}
 
-	ctx, cancel := context.WithTimeout(ctx, turnWait+v.patience)
+// await shares one lookup among all the requests that have one token.
+func (v *Verifier) await(ctx context.Context, l lookup) *verdict {
+	ctx, cancel := context.WithTimeout(ctx, turnWait+v.timeout)
 	defer cancel()
 	for range maxAttempts {
-		led := false
-		flight := v.flights.DoChan(string(digest[:]), func() (any, error) {
-			led = true
-			// The lookup is for all who wait, so it outlives the request that began it.
-			return v.lead(context.WithoutCancel(ctx), token, digest, src, from), nil
+		startedHere := false
+		flight := v.flights.DoChan(fmt.Sprint(l.failureKey()), func() (any, error) {
+			startedHere = true
+			// Other requests may be waiting for this lookup, so it goes on if this one hangs up.
+			return v.perform(context.WithoutCancel(ctx), l), nil
 		})
 		select {
 		case <-ctx.Done():
 			return &verdict{denial: tooSlow}
 		case result := <-flight:
 			outcome := result.Val.(*verdict)
-			anothersThrottle := !led && outcome.denial != nil && outcome.denial.Kind == Throttled
-			if !outcome.overtaken() && !anothersThrottle {
+			// The request that started the lookup may have come from another address.
+			othersThrottle := !startedHere && outcome.is(Throttled)
+			if !outcome.outdated() && !othersThrottle {
 				return outcome
 			}
 		}
@@ -150,75 +193,38 @@ func (v *Verifier) await(ctx context.Context, token string, from netip.Addr) *ve
 	return &verdict{denial: tooSlow}
 }
 
-// lead makes a lookup and records its outcome. Suspect is the address that may
-// be guessing, or zero.
-func (v *Verifier) lead(ctx context.Context, token string, digest [32]byte, src source, suspect netip.Addr) (outcome *verdict) {
+// perform makes a lookup, if the throttle allows it, and caches the verdict.
+func (v *Verifier) perform(ctx context.Context, l lookup) (outcome *verdict) {
 	defer func() {
-		// No HTTP server guards this goroutine, and a storage plugin runs on it.
+		// A storage plugin runs on this goroutine, and no HTTP server would catch its panic.
 		if fault := recover(); fault != nil {
-			v.config.Logger.Error("a credential's lookup panicked", "source", src.name, "panic", fmt.Sprint(fault))
+			v.config.Logger.Error("a credential's lookup panicked", "source", l.source.name, "panic", fmt.Sprint(fault))
 			outcome = &verdict{denial: unavailable("its lookup failed")}
 		}
 	}()
-	// Another flight may have landed since this request missed the caches.
-	if known := cmp.Or(v.cached(token), v.failures.recall(digest, v.config.Now())); known != nil {
+	// Another lookup may have finished since this request missed the caches.
+	if known := cmp.Or(v.current(l.key), v.recentFailure(l)); known != nil {
 		return known
 	}
-	throttled := suspect.IsValid() && v.config.Throttle != nil
-	if suspect.IsValid() {
-		waiting, cancel := context.WithTimeout(ctx, turnWait)
-		defer cancel()
-		release := v.config.Memory.turns.take(waiting, suspect)
-		if release == nil {
-			return &verdict{denial: tooSlow}
-		}
-		defer release()
-	}
-	if throttled {
-		if wait := v.config.Throttle.Throttled(ctx, v.config.Gate, suspect); wait > 0 {
-			return &verdict{denial: &Denial{Kind: Throttled, RetryAfter: wait, Message: "Too many invalid keys have come from this address, so this one was not checked."}}
-		}
+	if !l.suspect.IsValid() {
+		return v.keep(l, v.lookUp(ctx, l))
 	}
 
-	start := v.config.Now()
-	outcome = v.lookUp(ctx, digest, src, start)
+	turn, ok := v.memory.turns.take(ctx, l.suspect)
+	if !ok {
+		return &verdict{denial: tooSlow}
+	}
+	defer turn.end()
+	if wait := v.throttle.Wait(l.suspect); wait > 0 {
+		const text = "Too many invalid keys have come from this address, so this one was not checked."
+		return &verdict{denial: &Denial{Kind: Throttled, RetryAfter: wait, Message: text}}
+	}
+	outcome = v.keep(l, v.lookUp(ctx, l))
 	switch {
-	case outcome.denial == nil || outcome.denial.Caller != nil:
-		v.keep(token, outcome)
-	case outcome.denial.Kind != Unavailable && src.guessable:
-		outcome.endBy(start.Add(failureLife))
-		v.failures.keep(digest, outcome)
-		if throttled {
-			v.config.Throttle.Failed(ctx, v.config.Gate, suspect)
-		}
+	case outcome.identity == nil && !outcome.is(Unavailable):
+		v.throttle.countFailure(l.suspect)
+	case outcome.identity != nil && l.source.name == storeSource:
+		turn.widen()
 	}
 	return outcome
-}
-
-// sourceOf picks who can vouch for a token, without asking anyone.
-func (v *Verifier) sourceOf(token string, digest [32]byte) (source, *Denial) {
-	if line, ok := v.lines[digest]; ok {
-		return v.lineSource(line), nil
-	}
-	if strings.HasPrefix(token, keys.Prefix) {
-		id, whole := keys.IDOf(token)
-		if !whole {
-			return source{}, mistypedKey
-		}
-		return v.storeSource(id, token), nil
-	}
-	if len(v.issuers) > 0 {
-		if unchecked, isJWT := peekJWT(token); isJWT {
-			if is := v.issuers[unchecked.text("iss")]; is != nil {
-				return v.jwtSource(is, token), nil
-			}
-			if v.config.Introspection == nil {
-				return source{}, v.unknownIssuer(unchecked.text("iss"))
-			}
-		}
-	}
-	if v.config.Introspection != nil {
-		return v.introspectionSource(token, digest), nil
-	}
-	return noSource, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"net/netip"
 	"runtime"
 	"strings"
 	"sync"
@@ -30,13 +29,15 @@ func TestIssuedKeysAndLines(t *testing.T) {
 	f := newFixture(t, Config{Lines: []KeyLine{line("listed"), line("mcpg_older"), barred}})
 
 	id, secret := f.issue(func(s *keys.Spec) { s.Scopes = []string{"read", "write"} })
-	want(t, *f.expect(secret, office, admitted), Caller{
-		Account: "acme", KeyID: id, Counter: id, Tier: "free", Scopes: []string{"read", "write"}, ScopeList: "read write", Digest: sha256.Sum256([]byte(secret)),
-	})
+	first := f.expect(secret, office, admitted)
+	want(t, shown(first), []string{"acme", "", id, id, "", "free", "read write"})
+	want(t, []any{first.Digest, first.Claims()}, []any{sha256.Sum256([]byte(secret)), []byte(nil)})
 	next, rotated, _ := f.store.Rotate(t.Context(), id, 0)
-	f.expect(secret, office, Invalid, "revoked")
+	f.expect(secret, office, Revoked, "revoked")
 	caller := f.expect(rotated, office, admitted)
-	want(t, []string{caller.KeyID, caller.Counter}, []string{next.ID, id})
+	want(t, []string{caller.KeyID, caller.Subject().Key, caller.ID}, []string{next.ID, id, first.ID})
+	_, denial := f.Verify(t.Context(), secret, office)
+	want(t, []any{denial.Account, denial.KeyID, denial.Withdrawn()}, []any{"acme", id, true})
 
 	want(t, f.expect("listed", office, admitted).KeyID, keys.Hash("listed")[:12])
 	f.expect("mcpg_older", office, admitted)
@@ -91,19 +92,20 @@ func TestAVerdictLivesFromTheStartOfItsLookup(t *testing.T) {
 			f.expect(secret, office, admitted)
 			f.pass(time.Second)
 		}
-		f.expect(secret, office, Invalid, "revoked")
+		f.expect(secret, office, Revoked, "revoked")
 	}
 }
 
-func TestAChangeOvertakesALookupInFlight(t *testing.T) {
-	for folder, kind := range map[string]Kind{"/keys/": Invalid, "/accounts/": Suspended} {
+func TestAChangeDuringALookupCounts(t *testing.T) {
+	for folder, kind := range map[string]Kind{"/keys/": Revoked, "/accounts/": Suspended} {
 		f := newFixture(t, Config{})
 		id, secret := f.issue()
 		f.storage.afterRead.Store(new(func(key string) {
 			if !strings.Contains(key, folder) {
 				return
 			}
-			if f.storage.afterRead.Store(nil); kind == Invalid {
+			f.storage.afterRead.Store(nil)
+			if kind == Revoked {
 				must(f.store.Revoke(t.Context(), id))
 			} else {
 				must(f.store.Suspend(t.Context(), "acme"))
@@ -167,7 +169,7 @@ func TestGuessingIsThrottled(t *testing.T) {
 	want(t, f.failures(office), 1)
 	f.pass(failureLife)
 	f.expect("stale", office, Invalid)
-	f.expect("guess", office, Invalid)
+	f.guess(office, GuessLimit-1)
 
 	reads := f.storage.reads.Load()
 	for _, token := range []string{fresh, "unused", "another guess"} {
@@ -175,14 +177,20 @@ func TestGuessingIsThrottled(t *testing.T) {
 		want(t, []any{denial.Kind, denial.RetryAfter}, []any{Throttled, 2 * time.Second})
 	}
 	f.expect(fresh+"0", office, Invalid, "checksum")
-	want(t, []int64{f.storage.reads.Load(), int64(f.failures(office))}, []int64{reads, guesses})
+	want(t, []int64{f.storage.reads.Load(), int64(f.failures(office))}, []int64{reads, GuessLimit})
 	f.expect(fresh, recheck, admitted)
 	f.expect("unused", home, admitted)
 
+	f.pass(guessCost)
+	f.guess(office, 1)
+	f.expect("one too many", office, Throttled)
+
 	f.pass(59 * time.Minute)
+	f.guess(office, GuessLimit)
 	f.reload()
 	f.expect(regular, office, admitted)
 	f.pass(3 * time.Minute)
+	f.guess(office, GuessLimit)
 	f.expect("listed", office, Throttled)
 }
 
@@ -249,16 +257,16 @@ func TestAnAddressHasBoundedLookups(t *testing.T) {
 			until(t, func() bool {
 				turns.mu.Lock()
 				defer turns.mu.Unlock()
-				q := turns.queues[netip.PrefixFrom(office, 32)]
-				return q != nil && q.members == burst && waiting.Load() >= maxLookups
+				q := turns.queues[office]
+				return q != nil && q.members == burst && waiting.Load() >= firstTurns
 			})
-			want(t, waiting.Load(), maxLookups)
+			want(t, waiting.Load(), firstTurns)
 			f.expect("a guess from elsewhere", home, Invalid)
 			release()
 			requests.Wait()
 
 			checked, throttled := kinds[Invalid].Load(), kinds[Throttled].Load()
-			if valid && checked+throttled > 0 || !valid && (checked >= maxLookups+guesses || checked+throttled != burst) {
+			if valid && checked+throttled > 0 || !valid && (checked >= firstTurns+GuessLimit || checked+throttled != burst) {
 				t.Errorf("%d were invalid and %d throttled", checked, throttled)
 			}
 			want(t, []int{int(kinds[Unavailable].Load()), len(turns.queues)}, []int{0, 0})
@@ -279,7 +287,7 @@ func TestAFloodOfBadKeysStaysSmallAndEvictsNothing(t *testing.T) {
 	before := heap()
 	for i := range 100_000 {
 		token := fmt.Sprint("guess-", i)
-		if outcome := f.lead(t.Context(), token, sha256.Sum256([]byte(token)), noSource, recheck); outcome.denial != unknownKey {
+		if outcome := f.perform(t.Context(), lookup{key: cacheKey{token: token}, digest: sha256.Sum256([]byte(token)), source: noSource}); outcome.denial != unknownKey {
 			t.Fatalf("%s: %+v", token, outcome)
 		}
 	}

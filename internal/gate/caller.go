@@ -62,7 +62,7 @@ func (x *Exchange) denied(denial *auth.Denial) *refusal.Refusal {
 	case auth.Throttled:
 		refused.Reason, refused.RetryAfter = refusal.TooManyFailures, denial.RetryAfter
 		refused.Message += " Retry in " + string(appendCount(nil, refusal.Seconds(denial.RetryAfter), "second")) + "."
-		refused.Limit, refused.Window = limit.GuessLimit, limit.GuessWindow
+		refused.Limit, refused.Window = auth.GuessLimit, auth.GuessWindow
 	case auth.Unavailable:
 		refused.Reason, refused.RetryAfter = refusal.Unavailable, unavailableWait
 	}
@@ -91,14 +91,10 @@ func (x *Exchange) keyless() bool { return x.caller == nil && !x.passthrough }
 
 // subject is who the request is counted against.
 func (x *Exchange) subject() limit.Subject {
-	switch c := x.caller; {
-	case c == nil:
-		return limit.Subject{Gate: x.gate.Name, Addr: address.Counted(x.from)}
-	case c.Issuer != "":
-		return limit.Subject{Gate: x.gate.Name, Account: c.Account, Key: c.Issuer, KeyOnly: true}
-	default:
-		return limit.Subject{Gate: x.gate.Name, Account: c.Account, Key: c.Counter}
+	if x.caller != nil {
+		return x.caller.Subject()
 	}
+	return limit.Subject{Gate: x.gate.Name, Addr: address.Counted(x.from)}
 }
 
 // passIdentity tells the upstream what the gate knows of the caller.

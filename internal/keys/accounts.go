@@ -7,8 +7,80 @@ import (
 	"time"
 )
 
-// Accounts returns, by name, the accounts that were ever suspended or given a
-// tier. Any other account exists only in its credentials.
+// Account is the state that applies to all of an account's credentials, of any kind.
+type Account struct {
+	Name      string `json:"name"`
+	Suspended bool   `json:"suspended,omitzero"`
+	// Tier replaces the tier of each credential, until TierUntil if that is set.
+	Tier      string    `json:"tier,omitempty"`
+	TierUntil time.Time `json:"tier_until,omitzero"`
+	// Overrides may include some that have ended: see [Account.OverridesAt].
+	Overrides []Override `json:"overrides,omitempty"`
+	// Updated lets an import tell which of two states is the later.
+	Updated time.Time `json:"updated,omitzero"`
+}
+
+// Override gives one account another number of units under a limit or quota.
+type Override struct {
+	// Rule names the limit or quota. The store only compares these texts.
+	Rule  string `json:"rule"`
+	Units int64  `json:"units"`
+	// Until is zero for an override without an end.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// TierAt returns the tier that the account imposes at a time, or "".
+func (a Account) TierAt(now time.Time) string {
+	if hasEnded(a.TierUntil, now) {
+		return ""
+	}
+	return a.Tier
+}
+
+// OverridesAt returns the overrides that are in force at a time, or nil.
+func (a Account) OverridesAt(now time.Time) (inForce []Override) {
+	for _, o := range a.Overrides {
+		if !hasEnded(o.Until, now) {
+			inForce = append(inForce, o)
+		}
+	}
+	return inForce
+}
+
+// NextEnd returns the first time after now at which the account's tier or one of
+// its overrides ends, or zero.
+func (a Account) NextEnd(now time.Time) (next time.Time) {
+	if a.TierAt(now) != "" {
+		next = a.TierUntil
+	}
+	for _, o := range a.OverridesAt(now) {
+		next = earliest(next, o.Until)
+	}
+	return next
+}
+
+func hasEnded(end, now time.Time) bool { return !end.IsZero() && !now.Before(end) }
+
+func (a Account) name() string { return accountName(a.Name) }
+
+func (a Account) check() error {
+	if len(a.Overrides) > maxList {
+		return invalid("an account has at most %d overrides: take one away first", maxList)
+	}
+	for _, o := range a.Overrides {
+		if o.Rule == "" || !isOneLine(o.Rule) || o.Units < 1 {
+			return invalid("an override needs the name of a rule, on one line, and at least 1 unit")
+		}
+	}
+	if err := CheckName("account", a.Name); err != nil || a.Tier == "" {
+		return err
+	}
+	return CheckName("tier", a.Tier)
+}
+
+// Accounts returns, by name, the accounts whose state was ever changed. Any other
+// account exists only in its credentials. It fails if any record is damaged, which
+// [Store.SearchAccounts] does not.
 func (s *Store) Accounts(ctx context.Context) ([]Account, error) {
 	list, err := loadAll[Account](ctx, s, accountsFolder)
 	slices.SortFunc(list, func(a, b Account) int { return cmp.Compare(a.Name, b.Name) })
@@ -33,17 +105,48 @@ func (s *Store) Resume(ctx context.Context, name string) (Account, error) {
 	return s.updateAccount(ctx, name, func(a *Account) { a.Suspended = false })
 }
 
-// SetTier puts every credential of an account in a tier, until a time or, if
-// that is zero, for good. An empty tier gives them their own tiers back.
-func (s *Store) SetTier(ctx context.Context, name, tier string, until time.Time) (Account, error) {
-	switch {
-	case until.IsZero():
-	case tier == "":
-		return Account{}, invalid("an end needs a tier")
-	case !until.After(s.now()):
-		return Account{}, invalid("the tier's end is in the past")
+// Settings is a change to an account. What it does not mention stays as it is.
+type Settings struct {
+	// Tier puts every credential of the account in a tier. An empty text gives
+	// them their own tiers back.
+	Tier *string
+	// Overrides replace those for the same Rule. One with 0 Units takes it away.
+	Overrides []Override
+	// Until is when the tier and the overrides of this change end. Zero means never.
+	Until time.Time
+}
+
+// Set changes an account's tier and overrides in one write.
+func (s *Store) Set(ctx context.Context, name string, change Settings) (Account, error) {
+	setsTier := change.Tier != nil && *change.Tier != ""
+	setsOverride := slices.ContainsFunc(change.Overrides, func(o Override) bool { return o.Units != 0 })
+	if !change.Until.IsZero() && !setsTier && !setsOverride {
+		return Account{}, invalid("an end needs a tier, a limit or a quota")
 	}
-	return s.updateAccount(ctx, name, func(a *Account) { a.Tier, a.TierUntil = tier, until.UTC() })
+	if hasEnded(change.Until, s.now()) {
+		return Account{}, invalid("the end is in the past")
+	}
+	return s.updateAccount(ctx, name, func(a *Account) {
+		if change.Tier != nil {
+			a.Tier, a.TierUntil = *change.Tier, time.Time{}
+		}
+		if setsTier {
+			a.TierUntil = change.Until.UTC()
+		}
+		a.Overrides = a.OverridesAt(s.now())
+		for _, o := range change.Overrides {
+			a.Overrides = slices.DeleteFunc(a.Overrides, func(old Override) bool { return old.Rule == o.Rule })
+			if o.Units != 0 {
+				o.Until = earliest(o.Until, change.Until).UTC()
+				a.Overrides = append(a.Overrides, o)
+			}
+		}
+	})
+}
+
+// SetTier is [Store.Set] for the tier alone.
+func (s *Store) SetTier(ctx context.Context, name, tier string, until time.Time) (Account, error) {
+	return s.Set(ctx, name, Settings{Tier: &tier, Until: until})
 }
 
 func (s *Store) updateAccount(ctx context.Context, name string, edit func(*Account)) (Account, error) {
@@ -52,7 +155,8 @@ func (s *Store) updateAccount(ctx context.Context, name string, edit func(*Accou
 	}
 	return update(ctx, s, accountName(name), Change{Account: name}, func(a *Account, _ bool) (bool, error) {
 		edit(a)
-		// Later than the state it replaces, even if another clock dated that.
+		// The new state must be dated later than the one it replaces, even if that
+		// was dated by an instance whose clock is ahead.
 		a.Name, a.Updated = name, slices.MaxFunc([]time.Time{s.now().UTC(), a.Updated.Add(1)}, time.Time.Compare)
 		return true, nil
 	})

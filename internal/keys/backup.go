@@ -6,7 +6,7 @@ import (
 	"fmt"
 )
 
-// Backup is all that a store holds. It has hashes, and no secret.
+// Backup is a store's keys and accounts. It has hashes, and no secret.
 type Backup struct {
 	Version  int       `json:"version"`
 	Keys     []Key     `json:"keys"`
@@ -64,18 +64,23 @@ func (s *Store) checkBackup(ctx context.Context, b Backup) error {
 			return fmt.Errorf("account %d of the backup: %w", i+1, err)
 		}
 	}
-	stored, err := s.List(ctx)
-	if err != nil {
-		return err
-	}
-	hashes := map[string]string{}
-	for _, key := range stored {
-		hashes[key.ID] = key.Hash
-	}
+	names := make([]string, len(b.Keys))
 	for i, key := range b.Keys {
 		if err := key.check(); err != nil {
 			return fmt.Errorf("key %d of the backup: %w", i+1, err)
 		}
+		names[i] = key.name()
+	}
+	hashes := map[string]string{}
+	var damage error
+	err := s.backend.loadMany(ctx, names, func(name string, data []byte) {
+		stored, err := decode[Key](name, data)
+		hashes[stored.ID], damage = stored.Hash, cmp.Or(damage, err)
+	})
+	if err := cmp.Or(err, damage); err != nil {
+		return err
+	}
+	for i, key := range b.Keys {
 		if hash, taken := hashes[key.ID]; taken && hash != key.Hash {
 			return invalid("key %d of the backup: its id %s belongs to a key with another hash", i+1, key.ID)
 		}
@@ -84,6 +89,8 @@ func (s *Store) checkBackup(ctx context.Context, b Backup) error {
 	return nil
 }
 
+// merge stores a record that is new, or has absorb combine it with the stored one.
+// It adds one to count if that changes the store.
 func merge[R record](ctx context.Context, s *Store, incoming R, c Change, count *int, absorb func(*R, R) bool) error {
 	edited := true
 	_, err := update(ctx, s, incoming.name(), c, func(r *R, found bool) (bool, error) {
@@ -101,10 +108,11 @@ func merge[R record](ctx context.Context, s *Store, incoming R, c Change, count 
 }
 
 func (a *Account) absorb(other Account) (changed bool) {
-	if changed = other.Updated.After(a.Updated); changed {
-		*a = other
+	if !other.Updated.After(a.Updated) {
+		return false
 	}
-	return changed
+	*a = other
+	return true
 }
 
 func (k *Key) absorb(other Key) (changed bool) {

@@ -4,13 +4,15 @@ import (
 	"hash/crc32"
 	"slices"
 	"sync/atomic"
+	"time"
 )
 
-// Change names the one key or account that may have changed. With neither,
-// anything may have: notices from other instances may have been missed.
+// Change names the one record that may have changed. The zero Change means that
+// notices from other instances may have been missed: see [Store.LastGap].
 type Change struct {
-	KeyID   string `json:"key_id,omitempty"`
-	Account string `json:"account,omitempty"`
+	KeyID       string `json:"key_id,omitempty"`
+	Account     string `json:"account,omitempty"`
+	SigningKeys bool   `json:"signing_keys,omitzero"`
 }
 
 // Subscribe calls fn after each change, in the order of subscription, and for
@@ -31,14 +33,15 @@ func (s *Store) Subscribe(fn func(Change)) (cancel func()) {
 func (s *Store) changed(c Change) {
 	switch {
 	case c.KeyID != "":
-		s.revision(c.KeyID).Add(1)
+		stripe(s.keyRevisions[:], c.KeyID).Add(1)
+		s.index.noteChange(keyName(c.KeyID))
 	case c.Account != "":
-		stripe(s.heard[:], c.Account).Add(1)
-		s.revision(c.Account).Add(1)
+		stripe(s.accountRevisions[:], c.Account).Add(1)
+		s.index.noteChange(accountName(c.Account))
+	case c.SigningKeys:
+		s.signingRevision.Add(1)
 	default:
-		for i := range s.revisions {
-			s.revisions[i].Add(1)
-		}
+		s.lastGap.Store(new(s.now()))
 	}
 	s.mu.Lock()
 	subscribers := s.subscribers
@@ -49,30 +52,36 @@ func (s *Store) changed(c Change) {
 }
 
 // Stamp tells, with one atomic read, whether a record has changed. Take it
-// before reading the record: then it also catches a change that overtakes the
-// read. Records share revisions, so it is sometimes stale without cause. The
-// zero Stamp is never stale.
+// before reading the record, so that it also catches a change made during the read.
+// Several records share each revision number, so a Stamp is sometimes stale though
+// its own record is unchanged. The zero Stamp is never stale.
 type Stamp struct {
 	revision *atomic.Uint64
 	seen     uint64
 }
 
-// Stamp takes a stamp for a key's id or an account's name.
-func (s *Store) Stamp(idOrAccount string) Stamp {
-	revision := s.revision(idOrAccount)
-	return Stamp{revision, revision.Load()}
-}
+// KeyStamp returns a stamp for the key with an id.
+func (s *Store) KeyStamp(id string) Stamp { return stampOf(stripe(s.keyRevisions[:], id)) }
+
+// AccountStamp returns a stamp for an account.
+func (s *Store) AccountStamp(name string) Stamp { return stampOf(stripe(s.accountRevisions[:], name)) }
+
+func stampOf(revision *atomic.Uint64) Stamp { return Stamp{revision, revision.Load()} }
+
+// ChangesHeard counts the changes that this store has learned of to an account, and
+// to the accounts that share its revision number.
+func (s *Store) ChangesHeard(account string) uint64 { return s.AccountStamp(account).seen }
 
 // Stale reports whether the store has heard of a change since the stamp was taken.
 func (s Stamp) Stale() bool { return s.revision != nil && s.revision.Load() != s.seen }
 
-// ChangesHeard counts the changes that named an account, or one that shares its
-// count. Unlike a [Stamp], it leaves out those that may only have been missed.
-func (s *Store) ChangesHeard(account string) uint64 { return stripe(s.heard[:], account).Load() }
-
-func (s *Store) revision(idOrAccount string) *atomic.Uint64 {
-	return stripe(s.revisions[:], idOrAccount)
-}
+// LastGap returns when the store last learned that it may have missed notices, as
+// it does on each new subscription to Redis. It is zero if that never happened.
+//
+// A gap makes no [Stamp] stale, because every cached record would then be read
+// again at once, just when Redis has come back. Whoever caches records should read
+// the older ones again gradually.
+func (s *Store) LastGap() time.Time { return *s.lastGap.Load() }
 
 func stripe[T any](stripes []T, name string) *T {
 	return &stripes[crc32.ChecksumIEEE([]byte(name))%uint32(len(stripes))]

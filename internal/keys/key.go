@@ -1,9 +1,10 @@
 // Package keys issues, revokes and stores API keys and the state of accounts,
 // in Caddy's storage or in Redis.
 //
-// Its guarantees: a secret is returned once and never stored; a change that was
-// acknowledged is in the store, whole; a revocation is never undone; and a
-// record that cannot be read is an error, never taken for an absent one.
+// A key's secret is returned once, and only its hash is stored. A change that was
+// acknowledged is in the store, whole. A revocation is never undone. A record that
+// cannot be read is reported as damaged, and is never mistaken for an absent one,
+// since an absent account record means "not suspended".
 package keys
 
 import (
@@ -19,6 +20,9 @@ import (
 // AllGates stands for every gate in a key's list.
 const AllGates = "*"
 
+// DefaultTier is the tier of a credential for which none is named.
+const DefaultTier = "free"
+
 const (
 	maxName = 256
 	maxNote = 1024
@@ -28,11 +32,11 @@ const (
 var (
 	// ErrNotFound matches the error for a key that the store does not have.
 	ErrNotFound = errors.New("no such key")
-	// ErrInvalid matches the error for a request that its sender must mend.
+	// ErrInvalid matches the error for a request that its sender must correct.
 	ErrInvalid = errors.New("invalid request")
 )
 
-// mistake matches a sentinel without repeating its text.
+// mistake is an error that matches ErrNotFound or ErrInvalid, without having their text in its message.
 type mistake struct {
 	kind error
 	text string
@@ -74,7 +78,7 @@ type Spec struct {
 	Expires time.Time // zero for never
 }
 
-// State says whether a key works, its account aside.
+// State says whether a key works. It does not reflect a suspension of its account.
 type State string
 
 // The values of State.
@@ -84,13 +88,13 @@ const (
 	Revoked State = "revoked"
 )
 
-// State returns the key's state at a time. A revocation holds whatever the
-// clock says, since another instance's clock dated it.
+// State returns the key's state at a time. A revoked key counts as revoked even
+// before the time of its revocation, which came from another instance's clock.
 func (k Key) State(now time.Time) State {
 	switch {
 	case !k.Revoked.IsZero():
 		return Revoked
-	case !k.Expires.IsZero() && !now.Before(k.Expires):
+	case hasEnded(k.Expires, now):
 		return Expired
 	}
 	return Active
@@ -129,36 +133,8 @@ func (k Key) check() error {
 	return errors.Join(CheckName("account", k.Account), CheckName("tier", k.Tier))
 }
 
-// Account is what holds for all of an account's credentials, of any kind.
-type Account struct {
-	Name      string `json:"name"`
-	Suspended bool   `json:"suspended,omitzero"`
-	// Tier replaces the tier of each credential, until TierUntil if that is set.
-	Tier      string    `json:"tier,omitempty"`
-	TierUntil time.Time `json:"tier_until,omitzero"`
-	// Updated lets an import tell which of two states is the later.
-	Updated time.Time `json:"updated,omitzero"`
-}
-
-// TierAt returns the tier that the account imposes at a time, or "".
-func (a Account) TierAt(now time.Time) string {
-	if !a.TierUntil.IsZero() && !now.Before(a.TierUntil) {
-		return ""
-	}
-	return a.Tier
-}
-
-func (a Account) name() string { return accountName(a.Name) }
-
-func (a Account) check() error {
-	if err := CheckName("account", a.Name); err != nil || a.Tier == "" {
-		return err
-	}
-	return CheckName("tier", a.Tier)
-}
-
 // CheckName refuses a name that would not pass through an HTTP header, a log
-// line or a table unchanged. What says which name it is, for the error.
+// line or a table unchanged. The error calls the name what, such as "account".
 func CheckName(what, name string) error {
 	switch {
 	case name == "":

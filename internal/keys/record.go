@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,23 +25,38 @@ const (
 
 // backend holds records by name. A write is atomic.
 type backend interface {
-	// load returns [fs.ErrNotExist] only for a record known to be absent.
-	load(ctx context.Context, name string, p pace) ([]byte, error)
-	loadAll(ctx context.Context, folder string) (map[string][]byte, error)
-	// save also tells other instances of the change, where it can. Read is the
-	// record that data was made from, or nil, for a backend whose locks can lapse.
-	save(ctx context.Context, name string, read, data []byte, c Change) error
+	// load returns [fs.ErrNotExist] only for a record that is known to be absent.
+	load(ctx context.Context, name string, reader reader) ([]byte, error)
+	// loadMany visits those of the named records that exist, one at a time.
+	loadMany(ctx context.Context, names []string, visit visitor) error
+	// scan visits each record of a folder for which wanted is true, at least once,
+	// without holding them all in memory.
+	scan(ctx context.Context, folder string, wanted func(name string) bool, visit visitor) error
+	// save also tells other instances of the change, if the backend can. Previous is
+	// the record from which data was made, or nil. A backend whose locks can run out
+	// refuses the write if the stored record is no longer that one.
+	save(ctx context.Context, name string, previous, data []byte, c Change) error
 	lock(ctx context.Context, name string) (unlock func(), err error)
+
 	// watch reports the changes of other instances until ctx ends.
 	watch(ctx context.Context, changed func(Change))
+	// watching reports whether watch is receiving those changes now.
+	watching() bool
+
+	loadUses(ctx context.Context, ids []string) (uses, error)
+	saveUses(ctx context.Context, latest uses) error
 }
 
-// pace says who waits for a read.
-type pace bool
+type visitor func(name string, data []byte)
+
+func everyRecord(string) bool { return true }
+
+// reader says who waits for a read.
+type reader bool
 
 const (
-	forRequest  pace = false // fails fast during an outage
-	forOperator pace = true
+	forRequest  reader = false // fails at once during an outage
+	forOperator reader = true  // tries even during an outage, to report its cause
 )
 
 func keyName(id string) string { return keysFolder + "/" + id + extension }
@@ -49,7 +65,7 @@ func keyName(id string) string { return keysFolder + "/" + id + extension }
 func accountName(name string) string { return accountsFolder + "/" + Hash(name) + extension }
 
 type record interface {
-	Key | Account
+	Key | Account | signingKeys
 	name() string
 	check() error
 }
@@ -59,7 +75,8 @@ type versioned[R record] struct {
 	Record  R   `json:"record"`
 }
 
-// decode's errors match no sentinel: a damaged record is the store's fault.
+// decode's errors match neither ErrNotFound nor ErrInvalid, since a damaged record
+// is the store's fault and not the request's.
 func decode[R record](name string, data []byte) (R, error) {
 	var stored versioned[R]
 	var none R
@@ -82,14 +99,14 @@ func decode[R record](name string, data []byte) (R, error) {
 	return stored.Record, nil
 }
 
-func load[R record](ctx context.Context, s *Store, name string, p pace) (r R, found bool, err error) {
-	r, data, err := loadWithText[R](ctx, s, name, p)
+func load[R record](ctx context.Context, s *Store, name string, who reader) (r R, found bool, err error) {
+	r, data, err := loadWithText[R](ctx, s, name, who)
 	return r, err == nil && data != nil, err
 }
 
 // loadWithText returns no text for a record that is absent.
-func loadWithText[R record](ctx context.Context, s *Store, name string, p pace) (r R, data []byte, err error) {
-	data, err = s.backend.load(ctx, name, p)
+func loadWithText[R record](ctx context.Context, s *Store, name string, who reader) (r R, data []byte, err error) {
+	data, err = s.backend.load(ctx, name, who)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r, nil, nil
 	}
@@ -99,23 +116,22 @@ func loadWithText[R record](ctx context.Context, s *Store, name string, p pace) 
 	return r, data, err
 }
 
+// loadAll fails if any record of the folder is damaged.
 func loadAll[R record](ctx context.Context, s *Store, folder string) ([]R, error) {
-	stored, err := s.backend.loadAll(ctx, folder)
-	if err != nil {
-		return nil, err
-	}
-	records := make([]R, 0, len(stored))
-	for name, data := range stored {
+	records := []R{}
+	seen := map[string]bool{}
+	var damage error
+	err := s.backend.scan(ctx, folder, func(name string) bool { return !seen[name] }, func(name string, data []byte) {
 		r, err := decode[R](name, data)
-		if err != nil {
-			return nil, err
-		}
-		records = append(records, r)
+		seen[name], records, damage = true, append(records, r), cmp.Or(damage, err)
+	})
+	if err := cmp.Or(err, damage); err != nil {
+		return nil, err
 	}
 	return records, nil
 }
 
-func save[R record](ctx context.Context, s *Store, read []byte, r R, c Change) error {
+func save[R record](ctx context.Context, s *Store, previous []byte, r R, c Change) error {
 	if err := r.check(); err != nil {
 		return err
 	}
@@ -125,11 +141,11 @@ func save[R record](ctx context.Context, s *Store, read []byte, r R, c Change) e
 	}
 	// A write that reports a failure may have happened all the same.
 	defer s.changed(c)
-	return s.backend.save(ctx, r.name(), read, append(data, '\n'), c)
+	return s.backend.save(ctx, r.name(), previous, append(data, '\n'), c)
 }
 
-// update saves what edit makes of a record, under a lock that all instances
-// share. The record is zero where there is none. Edit says whether to save.
+// update reads, edits and saves a record, under a lock that all instances share.
+// If there is no such record, edit gets a zero one. It returns whether to save.
 func update[R record](ctx context.Context, s *Store, name string, c Change, edit func(r *R, found bool) (bool, error)) (R, error) {
 	var none R
 	// The shared locks poll, so this process's writers queue up here first.
@@ -145,13 +161,13 @@ func update[R record](ctx context.Context, s *Store, name string, c Change, edit
 	}
 	defer unlock()
 
-	r, read, err := loadWithText[R](ctx, s, name, forOperator)
+	r, previous, err := loadWithText[R](ctx, s, name, forOperator)
 	if err != nil {
 		return none, err
 	}
-	edited, err := edit(&r, read != nil)
+	edited, err := edit(&r, previous != nil)
 	if err == nil && edited {
-		err = save(ctx, s, read, r, c)
+		err = save(ctx, s, previous, r, c)
 	}
 	if err != nil {
 		return none, err

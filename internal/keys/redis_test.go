@@ -43,7 +43,7 @@ func TestOtherInstancesHearOfChanges(t *testing.T) {
 			next := listen(t, there)
 			want(t, next(), Change{})
 
-			stamp := there.Stamp(key.ID)
+			stamp := there.KeyStamp(key.ID)
 			must(here.Revoke(ctx, key.ID))
 			want(t, next(), Change{KeyID: key.ID})
 			want(t, stamp.Stale(), true)
@@ -56,10 +56,11 @@ func TestOtherInstancesHearOfChanges(t *testing.T) {
 	}
 }
 
-func TestWhatMayHaveBeenMissedOutdatesEverything(t *testing.T) {
+func TestMissedNoticesAreReportedAsAGap(t *testing.T) {
 	t.Parallel()
 	server, ctx := redistest.Start(t, "--appendonly", "yes", "--appendfsync", "always"), t.Context()
-	s := redisAt(t, fleet.Options{URL: server.URL}).open()
+	p := redisAt(t, fleet.Options{URL: server.URL})
+	s := p.open()
 	key, secret := create(t, s, acme)
 	next := listen(t, s)
 	want(t, next(), Change{})
@@ -74,15 +75,16 @@ func TestWhatMayHaveBeenMissedOutdatesEverything(t *testing.T) {
 		want(t, next(), change)
 	}
 
-	stamp := s.Stamp(key.ID)
+	stamp := s.KeyStamp(key.ID)
 	server.Kill()
 	if _, err := s.Find(ctx, secret); err == nil || errors.Is(err, ErrNotFound) {
 		t.Errorf("with Redis down, Find returned %v", err)
 	}
 	want(t, stamp.Stale(), false)
+	p.pass(time.Second)
 	server.Restart()
 	want(t, next(), Change{})
-	want(t, stamp.Stale(), true)
+	want(t, []any{stamp.Stale(), s.LastGap()}, []any{false, epoch.Add(time.Second)})
 	want(t, must(s.Get(ctx, key.ID)), key)
 }
 
@@ -130,6 +132,6 @@ func TestALapsedLockUndoesNoSuspension(t *testing.T) {
 		must(other.Suspend(ctx, "acme"))
 		a.Tier = "paid"
 	})
-	want(t, errors.Is(err, errOvertaken), true)
+	want(t, errors.Is(err, errConflict), true)
 	want(t, must(slow.Account(ctx, "acme")).Suspended, true)
 }

@@ -44,10 +44,13 @@ func (b *onRedis) watch(ctx context.Context, changed func(Change)) {
 	}
 }
 
-// listen lasts as long as one connection does.
+func (b *onRedis) watching() bool { return b.subscribed.Load() }
+
+// listen receives notices until its connection fails.
 func (b *onRedis) listen(ctx context.Context, changed func(Change)) error {
 	subscription := b.redis.Client().Subscribe(ctx, b.channel)
 	defer subscription.Close()
+	defer b.subscribed.Store(false)
 	defer context.AfterFunc(ctx, func() { _ = subscription.Close() })()
 
 	for pinged := false; ; {
@@ -62,7 +65,8 @@ func (b *onRedis) listen(ctx context.Context, changed func(Change)) error {
 
 		switch received := received.(type) {
 		case *redis.Subscription:
-			changed(Change{}) // nothing published before now was heard
+			b.subscribed.Store(true)
+			changed(Change{}) // Redis does not keep what was published before now.
 		case *redis.Message:
 			var n notice
 			if json.Unmarshal([]byte(received.Payload), &n) != nil || n.Version != Version {

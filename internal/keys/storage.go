@@ -7,9 +7,15 @@ import (
 	"log/slog"
 	"path"
 	"strings"
+
+	"golang.org/x/sync/semaphore"
 )
 
-const storageRoot = "mcp_gate/"
+const (
+	storageRoot = "mcp_gate/"
+	// maxReads bounds the reads in flight, each of which holds a thread or a connection.
+	maxReads = 64
+)
 
 // Storage is the part of Caddy's storage that a store needs. Load and List
 // return [fs.ErrNotExist] for what is absent.
@@ -22,39 +28,55 @@ type Storage interface {
 	Unlock(ctx context.Context, name string) error
 }
 
-// OnStorage returns a store of one file a record. It does not hear of changes
-// made through another Store on the same storage.
+// OnStorage returns a store that keeps each record in a file. It is not told of
+// changes that other instances make to the same storage.
 func OnStorage(storage Storage, o Options) *Store {
-	return newStore(onStorage{storage, o.logger()}, o)
+	return newStore(onStorage{storage, o.logger(), semaphore.NewWeighted(maxReads)}, o)
 }
 
 type onStorage struct {
 	storage Storage
 	log     *slog.Logger
+	reads   *semaphore.Weighted
 }
 
-func (b onStorage) load(ctx context.Context, name string, _ pace) ([]byte, error) {
+func (b onStorage) load(ctx context.Context, name string, _ reader) ([]byte, error) {
+	if err := b.reads.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer b.reads.Release(1)
 	return b.storage.Load(ctx, storageRoot+name)
 }
 
-func (b onStorage) loadAll(ctx context.Context, folder string) (map[string][]byte, error) {
+func (b onStorage) loadMany(ctx context.Context, names []string, visit visitor) error {
+	for _, name := range names {
+		data, err := b.load(ctx, name, forOperator)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		visit(name, data)
+	}
+	return nil
+}
+
+func (b onStorage) scan(ctx context.Context, folder string, wanted func(string) bool, visit visitor) error {
 	paths, err := b.list(ctx, storageRoot+folder)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	records := make(map[string][]byte, len(paths))
+	names := paths[:0]
 	for _, p := range paths {
 		// A write under way has a temporary file; macOS and editors leave hidden ones.
 		file := path.Base(p)
-		if !strings.HasSuffix(file, extension) || strings.HasPrefix(file, ".") {
-			continue
-		}
-		name := folder + "/" + file
-		if records[name], err = b.load(ctx, name, forOperator); err != nil {
-			return nil, err
+		isRecord := strings.HasSuffix(file, extension) && !strings.HasPrefix(file, ".")
+		if name := folder + "/" + file; isRecord && wanted(name) {
+			names = append(names, name)
 		}
 	}
-	return records, nil
+	return b.loadMany(ctx, names, visit)
 }
 
 // list tells a missing folder from a temporary file that vanished while the
@@ -92,3 +114,5 @@ func (b onStorage) lock(ctx context.Context, name string) (func(), error) {
 }
 
 func (onStorage) watch(context.Context, func(Change)) {}
+
+func (onStorage) watching() bool { return false }

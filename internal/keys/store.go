@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// Options are optional.
+// Options configure a [Store]. Each may be left out.
 type Options struct {
 	Now    func() time.Time
 	Logger *slog.Logger
@@ -21,44 +21,57 @@ type Options struct {
 
 func (o Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.New(slog.DiscardHandler)) }
 
-// Store holds keys and accounts. It caches nothing, and is safe for concurrent use.
+// Store holds keys and accounts. It is safe for concurrent use.
+//
+// Every record that it returns has just been read from the backend. Whoever caches
+// one can learn from a [Stamp] that it has changed.
 type Store struct {
 	backend backend
 	now     func() time.Time
+	log     *slog.Logger
 	writers [64]sync.Mutex
+	index   index
+	unsaved unsavedUses
 
-	revisions [4096]atomic.Uint64 // see [Stamp]
-	heard     [4096]atomic.Uint64 // see [Store.ChangesHeard]
+	// These count changes: see [Stamp].
+	keyRevisions, accountRevisions [4096]atomic.Uint64
+	signingRevision                atomic.Uint64
+	lastGap                        atomic.Pointer[time.Time]
 
 	mu          sync.Mutex
 	subscribers []*func(Change) // replaced, never edited
 
-	start    sync.Once
-	running  context.Context // ends with Close
-	stop     context.CancelFunc
-	watching sync.WaitGroup
+	start      sync.Once
+	running    context.Context // ends with Close
+	stop       context.CancelFunc
+	background sync.WaitGroup
 }
 
 func newStore(b backend, o Options) *Store {
-	s := &Store{backend: b, now: o.Now}
+	s := &Store{backend: b, now: o.Now, log: o.logger()}
 	if s.now == nil {
 		s.now = time.Now
 	}
+	s.lastGap.Store(new(time.Time))
 	s.running, s.stop = context.WithCancel(context.Background())
 	return s
 }
 
-// Start begins to listen for the changes of other instances, in the background.
-// Further calls do nothing.
+// Start begins the background work: listening for the changes of other instances,
+// building the search index and saving when keys were used. Further calls do nothing.
 func (s *Store) Start() {
-	s.start.Do(func() { s.watching.Go(func() { s.backend.watch(s.running, s.changed) }) })
+	s.start.Do(func() {
+		s.background.Go(func() { s.backend.watch(s.running, s.changed) })
+		s.background.Go(s.prepareIndex)
+		s.background.Go(s.keepSavingUses)
+	})
 }
 
-// Close stops listening. The store can still be read and written.
+// Close ends the background work. The store can still be read and written.
 func (s *Store) Close() {
 	s.stop()
 	s.start.Do(func() {})
-	s.watching.Wait()
+	s.background.Wait()
 }
 
 // Create issues a key. Its secret cannot be had again.
@@ -72,7 +85,7 @@ func (s *Store) Create(ctx context.Context, spec Spec) (key Key, secret string, 
 	})
 }
 
-// issue takes no lock: nobody else knows the new id.
+// issue stores a key under a new id. It needs no lock, since nobody else knows that id.
 func (s *Store) issue(ctx context.Context, key Key) (Key, string, error) {
 	id, secret := newSecret()
 	key.ID, key.Hash, key.Created, key.Counter = id, Hash(secret), s.now().UTC(), cmp.Or(key.Counter, id)
@@ -92,7 +105,8 @@ func distinct(list []string) (kept []string) {
 	return kept
 }
 
-// List returns every key, revoked and expired ones too, the oldest first.
+// List returns every key, revoked and expired ones too, the oldest first. It fails
+// if any record is damaged, which [Store.SearchKeys] does not.
 func (s *Store) List(ctx context.Context) ([]Key, error) {
 	list, err := loadAll[Key](ctx, s, keysFolder)
 	slices.SortFunc(list, func(a, b Key) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
@@ -184,7 +198,8 @@ func (s *Store) updateKey(ctx context.Context, id string, edit func(*Key) error)
 	})
 }
 
-// cleanID never repeats what may be a secret given in place of an id.
+// cleanID normalizes an id as a person typed it. Its errors do not repeat a long
+// text, which may be a secret that was given in place of an id.
 func cleanID(typed string) (string, error) {
 	id := strings.ToLower(strings.TrimSpace(typed))
 	switch {
@@ -202,7 +217,7 @@ func unknownID(id string) error {
 	return mistake{ErrNotFound, fmt.Sprintf("no key has the id %q", id)}
 }
 
-// earliest takes the zero time for never.
+// earliest returns the earlier of two times, where the zero time means never.
 func earliest(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b

@@ -247,7 +247,7 @@ func TestSubscribersHearOfLocalChangesInOrderAndAtOnce(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
 		s, ctx := p.open(), t.Context()
 		key, _ := create(t, s, acme)
-		stamp := s.Stamp(key.ID)
+		stamp := s.KeyStamp(key.ID)
 		want(t, stamp.Stale(), false)
 		var heard []string
 		cancel := s.Subscribe(func(c Change) { heard = append(heard, fmt.Sprint("first ", c, stamp.Stale())) })
@@ -256,7 +256,7 @@ func TestSubscribersHearOfLocalChangesInOrderAndAtOnce(t *testing.T) {
 		must(s.Revoke(ctx, key.ID))
 		cancel()
 		must(s.Suspend(ctx, "acme"))
-		want(t, heard, []string{"first {" + key.ID + " } true", "second {" + key.ID + " }", "second { acme}"})
+		want(t, heard, []string{"first {" + key.ID + "  false} true", "second {" + key.ID + "  false}", "second { acme false}"})
 	})
 }
 
