@@ -4,13 +4,12 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"slices"
-	"sync"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/upstream"
 )
 
@@ -30,6 +29,8 @@ type Proxy struct {
 
 	backend upstream.Backend
 	logger  *slog.Logger
+	// stopReporting takes a relayed server out of the metrics. A bridge reports its own servers.
+	stopReporting func()
 }
 
 // CaddyModule returns the Caddy module information.
@@ -45,7 +46,6 @@ func (p *Proxy) Provision(ctx caddy.Context) error {
 		return fmt.Errorf("mcp_proxy: %w", err)
 	}
 	p.backend = backend
-	loadedProxies.add(p)
 	return nil
 }
 
@@ -60,6 +60,7 @@ func (p *Proxy) newBackend(ctx caddy.Context) (upstream.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.stopReporting = allMetrics.WatchUpstreams(func() []metrics.Upstream { return []metrics.Upstream{server.Status()} })
 	return &upstream.Proxy{Server: server, ArrivalOf: arrivalOf}, nil
 }
 
@@ -71,7 +72,9 @@ func (p *Proxy) Cleanup() error {
 	if p.backend == nil {
 		return nil
 	}
-	loadedProxies.remove(p)
+	if p.stopReporting != nil {
+		p.stopReporting()
+	}
 	return p.backend.Close()
 }
 
@@ -86,38 +89,6 @@ func arrivalOf(r *http.Request) upstream.Arrival {
 		arrival.Path = original.URL.Path
 	}
 	return arrival
-}
-
-// loadedProxies lets the admin API find the upstreams. A proxy does not register
-// with the App, because one that has no gate would then load keys and counters.
-var loadedProxies proxyList
-
-type proxyList struct {
-	mu      sync.Mutex
-	proxies []*Proxy
-}
-
-func (l *proxyList) add(p *Proxy) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.proxies = append(l.proxies, p)
-}
-
-func (l *proxyList) remove(p *Proxy) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.proxies = slices.DeleteFunc(l.proxies, func(other *Proxy) bool { return other == p })
-}
-
-// Status describes the upstreams of every mcp_proxy, in the order of the config.
-func (l *proxyList) Status() []upstream.Status {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	var all []upstream.Status
-	for _, p := range l.proxies {
-		all = append(all, p.backend.Status()...)
-	}
-	return all
 }
 
 var (

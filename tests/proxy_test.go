@@ -321,3 +321,21 @@ func TestReverseProxyAsDocumentedHidesTheServersAddress(t *testing.T) {
 	gate := harness.StartCaddy(t, harness.Config{Caddyfile: caddyfile, Addr: site.Addr})
 	gate.Send(t, anyCall).WantStatus(t, 307).WantHeader(t, "Location", "/mcp/")
 }
+
+func TestMCPProxyReportsHowTheLatestRequestWent(t *testing.T) {
+	t.Parallel()
+	upstream := harness.NewUpstream(t)
+	gate := harness.StartCaddy(t, harness.Config{Site: "mcp_gate\n" + upstream.MCPProxy()})
+	for _, c := range []struct {
+		handler http.HandlerFunc
+		up      int
+	}{
+		{func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, 0},
+		{harness.Answer("{}"), 1},
+	} {
+		upstream.Handle(c.handler)
+		gate.Send(t, anyCall)
+		scrape := gate.Admin.Send(t, harness.HTTP(http.MethodGet, "/metrics")).Body
+		harness.WantContains(t, scrape, fmt.Sprintf("caddy_mcp_gate_upstream_up{upstream=%q} %d", upstream.Addr, c.up))
+	}
+}

@@ -104,6 +104,14 @@ func portOf(u *url.URL) string {
 	return cmp.Or(u.Port(), "80")
 }
 
+// name is the host and port, or the socket.
+func (a address) name() string {
+	if a.network == "unix" {
+		return a.String()
+	}
+	return a.url.Host
+}
+
 // String leaves out the path and the query, in which some services put a token.
 func (a address) String() string {
 	if a.network == "unix" {

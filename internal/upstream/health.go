@@ -3,48 +3,40 @@ package upstream
 import (
 	"sync"
 	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 )
 
-// Status is what the admin API shows of one upstream. It holds no secret.
-type Status struct {
-	// Name is that of the `server` block, if there is one.
-	Name string `json:"name,omitempty"`
-	// Address is an HTTP server's address, or the program of a stdio server.
-	Address     string    `json:"address"`
-	LastSuccess time.Time `json:"last_success,omitzero"`
-	LastFailure time.Time `json:"last_failure,omitzero"`
-	// Cause is that of the last failure.
-	Cause string `json:"cause,omitempty"`
-}
-
-// Failing reports whether the latest request to the upstream failed.
-func (s Status) Failing() bool { return s.LastFailure.After(s.LastSuccess) }
-
-// Health remembers how the latest requests to an upstream went. The zero Health is ready to use.
-type Health struct {
+// health remembers how the latest request to a server went. It only informs the
+// operator: a request is sent whatever became of the one before.
+type health struct {
 	mu     sync.Mutex
-	latest Status
+	status metrics.Upstream
 }
 
-// Succeeded notes that the upstream has answered.
-func (h *Health) Succeeded() {
+func (h *health) succeeded() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.latest.LastSuccess = time.Now()
+	h.enter(metrics.Up)
 }
 
-// Failed notes a failure. The admin API shows the cause, so it may hold no secret.
-func (h *Health) Failed(cause error) {
+// failed notes a failure. The admin API shows the cause, so it may hold no secret.
+func (h *health) failed(cause string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.latest.LastFailure, h.latest.Cause = time.Now(), cause.Error()
+	h.enter(metrics.Down)
+	h.status.Error = cause
 }
 
-// Status returns what has been noted, under a name and an address.
-func (h *Health) Status(name, address string) Status {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	status := h.latest
-	status.Name, status.Address = name, address
-	return status
+func (h *health) enter(state metrics.UpstreamState) {
+	if h.status.State != state {
+		h.status.State, h.status.Since = state, time.Now()
+	}
+}
+
+// Status says how the latest request went, for the metrics and the admin API.
+func (s *Server) Status() metrics.Upstream {
+	s.health.mu.Lock()
+	defer s.health.mu.Unlock()
+	return s.health.status
 }

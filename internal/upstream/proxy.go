@@ -16,9 +16,6 @@ type Proxy struct {
 	ArrivalOf func(*http.Request) Arrival
 }
 
-// Status returns the status of the one server.
-func (p *Proxy) Status() []Status { return []Status{p.Server.Status()} }
-
 // Close does nothing, since requests that began before a reload go on.
 func (p *Proxy) Close() error { return nil }
 

@@ -19,8 +19,6 @@ type Backend interface {
 	// an [*admission.Failure], before it has written anything or within an event
 	// stream. It returns promptly when the request's context is cancelled.
 	Serve(w http.ResponseWriter, r *http.Request, body []byte) error
-	// Status describes each upstream, for the admin API.
-	Status() []Status
 	// Close is called when the config is unloaded. Requests may still be running.
 	Close() error
 }

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/admission"
+	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
@@ -40,12 +41,11 @@ type Config struct {
 // Server sends requests to one HTTP server. It connects only when it is used,
 // and needs no closing, since its idle connections time out.
 type Server struct {
-	name      string
 	address   address
 	host      string      // for the Host header
 	header    http.Header // the operator's
 	transport *transport
-	health    Health
+	health    health
 }
 
 // NewServer checks a config. Its errors hold no header's value.
@@ -54,7 +54,8 @@ func NewServer(config Config) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("url: %w", err)
 	}
-	s := &Server{name: config.Name, address: address, header: make(http.Header)}
+	s := &Server{address: address, header: make(http.Header)}
+	s.health.status = metrics.Upstream{ID: address.String(), Name: cmp.Or(config.Name, address.name()), State: metrics.Untried}
 	for name, value := range config.Header {
 		if err := s.addHeader(name, value); err != nil {
 			return nil, err
@@ -132,9 +133,9 @@ func (s *Server) Send(ctx context.Context, r Request) (*http.Response, error) {
 			Cause:   s.failed(ctx, errors.New("it answered 401 to the credential in mcp_proxy's header option: check that value")),
 		}
 	case status >= http.StatusInternalServerError:
-		s.health.Failed(fmt.Errorf("it answered with status %d", status))
+		s.health.failed(fmt.Sprintf("it answered with status %d", status))
 	default:
-		s.health.Succeeded()
+		s.health.succeeded()
 	}
 	return response, nil
 }
@@ -193,12 +194,9 @@ func (s *Server) failed(ctx context.Context, err error) error {
 			}
 		}
 	}
-	s.health.Failed(errors.New(text))
+	s.health.failed(text)
 	return fmt.Errorf("%s: %s", s.address, text)
 }
 
 // shortestSecret keeps a value such as "1" from being hidden wherever it occurs in an error.
 const shortestSecret = 5
-
-// Status returns how the latest requests went.
-func (s *Server) Status() Status { return s.health.Status(s.name, s.address.String()) }
