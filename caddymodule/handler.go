@@ -48,6 +48,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if err != nil {
 		return fmt.Errorf("mcp_gate %s: %w", h.Name, err)
 	}
+	warnIfUnreached(ctx, h.Name)
 	config := named.config
 	config.Logger, config.StatusOf = ctx.Slogger(), statusOf
 	h.gate = gate.New(config)

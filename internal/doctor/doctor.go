@@ -6,6 +6,7 @@ package doctor
 
 import (
 	"context"
+	"encoding/json"
 	"net/http"
 	"slices"
 
@@ -15,7 +16,8 @@ import (
 // examination is one run of Check.
 type examination struct {
 	target    Target
-	transport *http.Transport
+	transport http.RoundTripper
+	declared  json.RawMessage // the client's capabilities; nil for none
 	report    Report
 
 	lastID    int
@@ -24,8 +26,9 @@ type examination struct {
 
 // Check examines the target until ctx ends. Whatever goes wrong is a finding.
 func Check(ctx context.Context, target Target) Report {
-	e := &examination{target: target, transport: target.newTransport()}
-	defer e.transport.CloseIdleConnections()
+	transport := target.newTransport()
+	defer transport.CloseIdleConnections()
+	e := &examination{target: target, transport: transport}
 	e.report = Report{URL: target.url.String(), Keyed: target.key != "", Findings: []Finding{}}
 	e.examine(ctx)
 	if target.exposesKey() {

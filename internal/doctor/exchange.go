@@ -24,17 +24,17 @@ type session struct{ version, id string }
 
 // params has the members of every request that a check sends.
 type params struct {
-	Meta            *meta     `json:"_meta,omitempty"`
-	Cursor          string    `json:"cursor,omitempty"`
-	ProtocolVersion string    `json:"protocolVersion,omitempty"`
-	Capabilities    *struct{} `json:"capabilities,omitempty"`
-	ClientInfo      Server    `json:"clientInfo,omitzero"`
+	Meta            *meta           `json:"_meta,omitempty"`
+	Cursor          string          `json:"cursor,omitempty"`
+	ProtocolVersion string          `json:"protocolVersion,omitempty"`
+	Capabilities    json.RawMessage `json:"capabilities,omitempty"`
+	ClientInfo      Server          `json:"clientInfo,omitzero"`
 }
 
 type meta struct {
-	ProtocolVersion string   `json:"io.modelcontextprotocol/protocolVersion"`
-	Capabilities    struct{} `json:"io.modelcontextprotocol/clientCapabilities"`
-	ClientInfo      Server   `json:"io.modelcontextprotocol/clientInfo"`
+	ProtocolVersion string          `json:"io.modelcontextprotocol/protocolVersion"`
+	Capabilities    json.RawMessage `json:"io.modelcontextprotocol/clientCapabilities"`
+	ClientInfo      Server          `json:"io.modelcontextprotocol/clientInfo"`
 }
 
 type request struct {
@@ -59,7 +59,7 @@ func (e *examination) post(ctx context.Context, s session, r request) answer {
 	header.Set("Accept", "application/json, text/event-stream")
 	if s.version == modernVersion {
 		header.Set(message.MethodHeader, r.Method)
-		r.Params.Meta = &meta{ProtocolVersion: s.version, ClientInfo: self}
+		r.Params.Meta = &meta{ProtocolVersion: s.version, Capabilities: e.clientCapabilities(), ClientInfo: self}
 	}
 	r.JSONRPC = "2.0"
 	body, _ := json.Marshal(r) // strings and numbers always encode

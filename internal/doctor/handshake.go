@@ -54,7 +54,7 @@ func (e *examination) initialize(ctx context.Context, named []string) handshake 
 		Capabilities    capabilities `json:"capabilities"`
 		ServerInfo      Server       `json:"serverInfo"`
 	}
-	a := e.call(ctx, session{}, message.Initialize, params{ProtocolVersion: version, Capabilities: &struct{}{}, ClientInfo: self})
+	a := e.call(ctx, session{}, message.Initialize, params{ProtocolVersion: version, Capabilities: e.clientCapabilities(), ClientInfo: self})
 	if !a.decodeResult(&result) || result.ProtocolVersion == "" {
 		return e.failed(a)
 	}

@@ -15,7 +15,7 @@ import (
 // last). Any of these can turn a harmless segment into "..", or into several
 // segments. A name such as "50%25 off" or "café" stays one segment, and passes.
 func isPlainPath(text string) bool {
-	if !strings.HasPrefix(text, "/") || strings.ContainsFunc(text, func(r rune) bool { return r == '\\' || unicode.IsControl(r) }) {
+	if !strings.HasPrefix(text, "/") || len(text) > longestPath || strings.ContainsFunc(text, isBackslashOrControl) {
 		return false
 	}
 	hasParent, hasSlashInName := false, false
@@ -26,7 +26,10 @@ func isPlainPath(text string) bool {
 		if segment == "" || segment == "." || segment == ".." {
 			continue
 		}
-		decoded := norm.NFKC.String(decodeURI(segment))
+		decoded := segment
+		if strings.ContainsFunc(segment, mayBeDecoded) {
+			decoded = decodeURI(norm.NFKC.String(decodeURI(segment)))
+		}
 		for part := range strings.SplitSeq(decoded, "/") {
 			if strings.TrimFunc(part, isTrimmedOrDot) == "" && part != "" && !isOnlyDots(segment) {
 				return false
@@ -37,6 +40,13 @@ func isPlainPath(text string) bool {
 	// What a ".." removes depends on whether the name before it is one segment or several.
 	return !hasParent || !hasSlashInName
 }
+
+// longestPath is Linux's PATH_MAX. A server that cut a longer path short could end up somewhere else.
+const longestPath = 4096
+
+func isBackslashOrControl(r rune) bool { return r == '\\' || unicode.IsControl(r) }
+
+func mayBeDecoded(r rune) bool { return r == '%' || r > unicode.MaxASCII }
 
 // isOnlyDots is true of a name such as "...", which is an ordinary one.
 func isOnlyDots(segment string) bool { return strings.Trim(segment, ".") == "" }

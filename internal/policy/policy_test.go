@@ -10,7 +10,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 )
 
-func mustSelect(t *testing.T, text string) Selectors {
+func mustSelect(t testing.TB, text string) Selectors {
 	t.Helper()
 	selectors, err := ParseSelectors(strings.Fields(text))
 	if err != nil {
@@ -19,7 +19,7 @@ func mustSelect(t *testing.T, text string) Selectors {
 	return selectors
 }
 
-func mustNew(t *testing.T, tiers ...*Tier) *Policy {
+func mustNew(t testing.TB, tiers ...*Tier) *Policy {
 	t.Helper()
 	p, err := New(Rules{Tiers: tiers, Housekeeping: Rate{600, time.Minute}})
 	if err != nil {

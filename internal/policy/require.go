@@ -135,7 +135,7 @@ func (t *Tier) CheckArguments(who Caller, r *Request, arguments []byte) (refusal
 var (
 	errNotAllowed = errors.New("is not allowed")
 	errMissing    = errors.New("is missing, null or an empty array")
-	errUnclear    = errors.New(`is a path that servers resolve in different ways: start it with /, and leave out "~", backslashes and escapes`)
+	errUnclear    = errors.New(`is a path that servers resolve in different ways: start it with /, keep it under 4096 bytes, and leave out "~", backslashes and escapes`)
 )
 
 func (a *ArgumentRule) check(input expression.Input) error {
