@@ -19,7 +19,7 @@ FROM_CHECKOUT := GOPRIVATE=$(MODULE) GOVCS=$(MODULE):off
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 # The binaries are phony because Go knows better than make what is up to date.
-.PHONY: build bin/caddy bin/toolserver bin/everything-server run tools test lint dist bench bench-go abuse soak fuzz clean
+.PHONY: build bin/caddy bin/toolserver bin/everything-server bin/fixture-server run tools test lint dist bench bench-go abuse soak fuzz clean
 
 build: bin/caddy bin/toolserver
 
@@ -33,6 +33,9 @@ bin/toolserver:
 # The upstream of the conformance tests.
 bin/everything-server:
 	$(GO) build $(FLAGS) -o $@ github.com/modelcontextprotocol/go-sdk/conformance/everything-server
+
+bin/fixture-server:
+	$(GO) build $(FLAGS) -o $@ ./tests/fixture
 
 # `make run LIBRARY=books.db` serves that library in place of the built-in sample.
 run: build

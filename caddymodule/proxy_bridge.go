@@ -1,13 +1,189 @@
 package caddymodule
 
 import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/upstream"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/bridge"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/merge"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/translate"
 )
 
-func (p *Proxy) newBridge(caddy.Context) (upstream.Backend, error) {
-	return nil, errors.New("command, server and translate are not in this build")
+// bridgeBackend is one config's hold on a bridge. Everything in it lives in the usage
+// pool under a digest of its options, so a reload keeps whatever has not changed.
+type bridgeBackend struct {
+	*bridge.Bridge
+	logger        *slog.Logger
+	held          []sharedKey
+	stopReporting func()
+}
+
+// bridgeParts is what the proxies with the same options have in common.
+type bridgeParts struct {
+	bridge *bridge.Bridge
+	merged *merge.Server // nil without server blocks
+	retire context.CancelFunc
+}
+
+func (p *Proxy) newBridge(ctx caddy.Context) (upstream.Backend, error) {
+	definitions, err := p.bridgedServers()
+	if err != nil {
+		return nil, err
+	}
+	b := &bridgeBackend{logger: p.logger}
+	loadedBridges.add(b)
+
+	servers := make([]*translate.Server, len(definitions))
+	members := make([]merge.Member, len(definitions))
+	identity := fmt.Sprint(len(p.Servers))
+	for i, definition := range definitions {
+		server := b.holdServer(definition)
+		servers[i] = server
+		members[i] = merge.Member{Name: definition.config.Name, Prefix: definition.prefix, Server: server, Failed: server.Failed}
+		identity += fmt.Sprintf(" %s %q", definition.identity, definition.prefix)
+	}
+	clients := hold(b, sharedKey{kind: "bridge clients"}, func() (*bridge.Clients, func()) {
+		clients := bridge.NewClients()
+		return clients, clients.Close
+	})
+	parts := hold(b, sharedKey{"bridge", identity}, func() (bridgeParts, func()) {
+		parts := bridgeParts{bridge: &bridge.Bridge{Server: servers[0], Clients: clients, ArrivalOf: arrivalOf, AddressOf: clientAddress}}
+		parts.bridge.Retired, parts.retire = context.WithCancel(context.Background())
+		if len(p.Servers) == 0 {
+			return parts, parts.retire
+		}
+		parts.merged = merge.New(members, loadedBridges.logger)
+		parts.bridge.Server = parts.merged
+		return parts, func() {
+			parts.retire()
+			parts.merged.Close()
+		}
+	})
+	b.Bridge = parts.bridge
+
+	b.stopReporting = allMetrics.WatchUpstreams(func() (all []metrics.Upstream) {
+		for i, server := range servers {
+			status := server.Status()
+			status.ID = definitions[i].identity
+			if parts.merged != nil {
+				status.Warnings = parts.merged.Warnings(i)
+			}
+			all = append(all, status)
+		}
+		return all
+	})
+	if server := serverOf(ctx); server != nil {
+		// Caddy waits for every response before it exits, and a subscription has no end of its own.
+		server.RegisterOnShutdown(func() {
+			if caddy.Exiting() {
+				parts.retire()
+			}
+		})
+	}
+	return b, nil
+}
+
+// holdServer only warns of a missing program, so that it keeps neither the other servers nor the other sites from running.
+func (b *bridgeBackend) holdServer(definition bridgedServer) *translate.Server {
+	server := hold(b, sharedKey{"server", definition.identity}, func() (*translate.Server, func()) {
+		definition.config.Logger = loadedBridges.logger
+		server := translate.New(definition.config)
+		return server, func() { closeInBackground(server) }
+	})
+	if err := server.CheckProgram(); err != nil {
+		b.logger.Warn("MCP server cannot be started", "server", definition.config.Name, "error", err.Error())
+	}
+	for _, name := range definition.unsetVariables {
+		b.logger.Warn("env passes on a variable that Caddy does not have", "server", definition.config.Name, "variable", name)
+	}
+	return server
+}
+
+func hold[T any](b *bridgeBackend, key sharedKey, open func() (value T, closeValue func())) T {
+	loaded, _, _ := shared.LoadOrNew(key, func() (caddy.Destructor, error) {
+		value, closeValue := open()
+		return sharedValue[T]{value, closeValue}, nil
+	})
+	b.held = append(b.held, key)
+	return loaded.(sharedValue[T]).value
+}
+
+func (b *bridgeBackend) Close() (err error) {
+	b.stopReporting()
+	for _, key := range slices.Backward(b.held) {
+		_, failed := shared.Delete(key)
+		err = errors.Join(err, failed)
+	}
+	loadedBridges.remove(b)
+	return err
+}
+
+// digestOf makes a key of options that may hold secrets.
+func digestOf[T any](options T) string {
+	text, _ := json.Marshal(options) // these types always encode
+	return fmt.Sprintf("%x", sha256.Sum256(text))
+}
+
+// retirementGrace is how long a server that a reload has removed may go on with its calls.
+const retirementGrace = 10 * time.Minute
+
+var (
+	closingServers       sync.WaitGroup
+	untilExit, beginExit = context.WithCancel(context.Background())
+)
+
+func init() {
+	caddy.OnExit(func(context.Context) {
+		beginExit()
+		closingServers.Wait()
+	})
+}
+
+// closeInBackground lets a reload finish while the old processes finish their calls. Caddy's exit waits for them to stop.
+func closeInBackground(server *translate.Server) {
+	closingServers.Go(func() {
+		ctx, cancel := context.WithTimeout(untilExit, retirementGrace)
+		defer cancel()
+		server.Close(ctx)
+	})
+}
+
+// loadedBridges lends the log of a loaded config to the servers, which outlive any one config.
+var loadedBridges bridgeList
+
+type bridgeList struct {
+	mu      sync.Mutex
+	bridges []*bridgeBackend
+}
+
+func (l *bridgeList) add(b *bridgeBackend) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.bridges = append(l.bridges, b)
+}
+
+func (l *bridgeList) remove(b *bridgeBackend) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.bridges = slices.DeleteFunc(l.bridges, func(other *bridgeBackend) bool { return other == b })
+}
+
+func (l *bridgeList) logger() *slog.Logger {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.bridges) == 0 {
+		return slog.New(slog.DiscardHandler) // Caddy has closed the log of the last one
+	}
+	return l.bridges[len(l.bridges)-1].logger
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
+	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
@@ -89,6 +90,8 @@ type Status struct {
 	Redis    Health       `json:"redis"`
 	KeyStore string       `json:"key_store"`
 	Gates    []GateStatus `json:"gates"`
+	// Upstreams are the servers behind every mcp_proxy.
+	Upstreams []metrics.Upstream `json:"upstreams,omitempty"`
 }
 
 // GateStatus has a gate's counts since the process started.

@@ -50,6 +50,7 @@ func (b Backend) logChange(change string, attributes ...any) {
 
 func (b Backend) status(context.Context, None) (Status, error) {
 	status := Status{Redis: healthOf(b.Redis != nil, b.Redis != nil && b.Redis.Healthy()), KeyStore: b.KeyStore}
+	status.Upstreams = b.Metrics.Upstreams()
 	for _, gate := range b.Gates {
 		counts := b.Metrics.Gate(gate.Name).Totals()
 		service := Unused

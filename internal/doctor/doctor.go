@@ -117,6 +117,7 @@ func (e *examination) countTools(ctx context.Context, s session) {
 		var page struct {
 			Tools      []struct{} `json:"tools"`
 			NextCursor string     `json:"nextCursor"`
+			Meta       mergedMeta `json:"_meta"`
 		}
 		a := e.call(ctx, s, message.ListTools, params{Cursor: cursor})
 		if a.code() != codeMethodNotFound && (!a.decodeResult(&page) || page.Tools == nil) {
@@ -124,6 +125,7 @@ func (e *examination) countTools(ctx context.Context, s session) {
 			return
 		}
 		count += len(page.Tools)
+		e.reportLeftOut(page.Meta)
 		if page.NextCursor == "" {
 			if e.report.Tools = &count; count == 0 {
 				e.fail(noTools)

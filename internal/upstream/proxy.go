@@ -22,11 +22,8 @@ func (p *Proxy) Close() error { return nil }
 // Serve relays a request and its answer.
 func (p *Proxy) Serve(w http.ResponseWriter, r *http.Request, body []byte) error {
 	ctx, arrival := r.Context(), p.ArrivalOf(r)
-	request := Request{Method: r.Method, URL: r.URL, Header: forwardedHeader(r, arrival), Body: body}
-	request.CredentialForwarded = request.Header["Authorization"] != nil
-	if admitted := admission.From(ctx); admitted != nil {
-		request.CredentialForwarded = admitted.CredentialForwarded
-	}
+	request := RequestFor(r, arrival)
+	request.Body = body
 	response, err := p.Server.Send(ctx, request)
 	if err != nil {
 		return err

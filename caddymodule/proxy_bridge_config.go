@@ -1,0 +1,137 @@
+package caddymodule
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/stdio"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/translate"
+)
+
+const (
+	defaultMaxProcesses = 32
+	defaultIdle         = 10 * time.Minute
+)
+
+// bridgedServer is a server's options with their placeholders replaced and their defaults applied.
+type bridgedServer struct {
+	config translate.Config
+	prefix string
+	// identity is the same for servers with the same options, the prefix aside.
+	identity string
+	// unsetVariables are those that env is to pass on, but that Caddy does not have.
+	unsetVariables []string
+}
+
+func (p *Proxy) bridgedServers() ([]bridgedServer, error) {
+	if len(p.Servers) == 0 {
+		server, err := p.bridged("")
+		return []bridgedServer{server}, err
+	}
+	var servers []bridgedServer
+	for _, named := range p.Servers {
+		server, err := named.bridged(named.Name)
+		if err != nil {
+			return nil, fmt.Errorf("server %s: %w", named.Name, err)
+		}
+		server.prefix = named.Name + "_"
+		if named.Prefix != nil {
+			server.prefix = *named.Prefix
+		}
+		servers = append(servers, server)
+	}
+	return servers, nil
+}
+
+// bridged resolves the options of a server block, or of the one server if name is empty.
+func (u *Upstream) bridged(name string) (server bridgedServer, err error) {
+	config := translate.Config{Shared: u.Shared, Max: cmp.Or(u.MaxProcesses, defaultMaxProcesses), Idle: cmp.Or(time.Duration(u.Idle), defaultIdle)}
+	if config.Offer, err = u.offered(); err != nil {
+		return server, err
+	}
+	var httpConfig upstream.Config
+	if u.URL != "" {
+		if httpConfig, err = u.httpConfig(name); err != nil {
+			return server, err
+		}
+		if config.HTTP, err = upstream.NewServer(httpConfig); err != nil {
+			return server, err
+		}
+		config.Name, config.KeepsPath = config.HTTP.Status().Name, name == ""
+	} else {
+		if config.Command, server.unsetVariables, err = u.command(); err != nil {
+			return server, err
+		}
+		config.Name = cmp.Or(name, filepath.Base(config.Command.Program))
+	}
+	server.config = config
+	server.identity = digestOf(struct {
+		Name, Limits string
+		HTTP         upstream.Config
+		Command      stdio.Command
+	}{name, fmt.Sprint(config.Shared, config.Max, config.Idle, config.Offer), httpConfig, config.Command})
+	return server, nil
+}
+
+func (u *Upstream) offered() ([]string, error) {
+	if u.Offer == nil && !u.Shared {
+		return []string{"elicitation", "sampling"}, nil
+	}
+	known := slices.Sorted(maps.Values(call.CapabilityFor))
+	var offer []string
+	for _, word := range u.Offer {
+		if !slices.Contains(known, strings.ToLower(word)) {
+			return nil, unknownWord("offer", word, known)
+		}
+		offer = append(offer, strings.ToLower(word))
+	}
+	slices.Sort(offer)
+	return slices.Compact(offer), nil
+}
+
+func (u *Upstream) command() (command stdio.Command, unset []string, err error) {
+	var e expander
+	var words []string
+	for _, word := range u.Command {
+		words = append(words, e.expandWithin("command", word))
+	}
+	command = stdio.Command{Program: words[0], Args: words[1:], Dir: e.expandWithin("dir", u.Dir), Env: map[string]string{}}
+	for _, name := range slices.Sorted(maps.Keys(u.Env)) {
+		if name == "" || strings.ContainsAny(name, "= \x00") {
+			// The name is not repeated, since it may be NAME=secret.
+			return command, nil, errors.New("env: a name may hold no = or space: write the line as env NAME value")
+		}
+		if text := u.Env[name]; text != nil {
+			command.Env[name] = e.expandWithin("env "+name, *text)
+		} else if value, isSet := os.LookupEnv(name); isSet {
+			command.Env[name] = value
+		} else {
+			unset = append(unset, name)
+		}
+	}
+	if e.err == nil && command.Program == "" {
+		return command, nil, errors.New("command: the program's name is empty")
+	}
+	return command, unset, e.err
+}
+
+var settingPlaceholder = regexp.MustCompile(`\{(env|file)\.[^{}]+\}`)
+
+// expandWithin replaces {env.*} and {file.*}, and leaves all other text as it
+// is, since a program's arguments may be JSON or a script with braces of their own.
+func (e *expander) expandWithin(option, text string) string {
+	if placeholder := requestPlaceholder.FindString(text); placeholder != "" && e.err == nil {
+		e.err = fmt.Errorf("%s: %s is a request's placeholder, and nothing from a request may decide how a program is run: take it out", option, placeholder)
+	}
+	return settingPlaceholder.ReplaceAllStringFunc(text, func(placeholder string) string { return e.expand(option, placeholder) })
+}

@@ -1,0 +1,246 @@
+// Package bridge is the MCP endpoint that clients of either era talk to, where
+// mcp_proxy does not merely relay bytes.
+//
+// It ends everything that belongs to the client's hop: handshakes, sessions,
+// request ids, progress tokens, event streams and cancellation. What is left of a
+// request goes to a [call.Server], which is one translated server or several merged.
+package bridge
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"maps"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/address"
+	"github.com/caddy-mcpgate/mcpgate/internal/admission"
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// Bridge serves one mcp_proxy's clients.
+type Bridge struct {
+	Server  call.Server
+	Clients *Clients
+	// Retired ends when the config no longer has this bridge, or Caddy is stopping. Open-ended streams end with it.
+	Retired context.Context
+	// ArrivalOf and AddressOf ask Caddy about a request.
+	ArrivalOf func(*http.Request) upstream.Arrival
+	AddressOf func(*http.Request) netip.Addr
+}
+
+// exchange is one HTTP request and its response.
+type exchange struct {
+	*Bridge
+	ctx     context.Context
+	header  http.Header
+	message *message.Message
+	out     *response
+	// request is the message in the form that servers take.
+	request       *call.Request
+	progressToken []byte
+	// session is that of a legacy client. Its id is empty if the client sent none.
+	session sessionKey
+}
+
+// Serve implements the method of [upstream.Backend].
+func (b *Bridge) Serve(w http.ResponseWriter, r *http.Request, body []byte) error {
+	x := &exchange{Bridge: b, ctx: r.Context(), header: r.Header, out: newResponse(w, r)}
+	if refused := x.read(r, body); refused != nil {
+		if refused.Reason == refusal.MethodNotAllowed {
+			w.Header().Set("Allow", "POST, GET, DELETE")
+		}
+		return &admission.Failure{Refusal: refused, NotSent: true}
+	}
+	switch m := x.message; {
+	case r.Method == http.MethodGet:
+		return x.serveStandaloneStream()
+	case r.Method == http.MethodDelete:
+		b.Clients.endSession(x.session)
+		w.WriteHeader(http.StatusOK)
+	case m.Kind == message.Request && m.Modern:
+		return x.serveModern()
+	case m.Kind == message.Request:
+		return x.serveLegacy()
+	default:
+		x.takeNotice()
+		w.WriteHeader(http.StatusAccepted)
+	}
+	return nil
+}
+
+// takeNotice handles a message that gets no answer.
+func (x *exchange) takeNotice() {
+	switch m := x.message; {
+	case m.Kind == message.Response:
+		x.Clients.deliverReply(x.session.caller, call.Object(m.Body))
+	case m.Method == message.Cancelled:
+		x.Clients.cancelCall(callKey{x.session, canonicalID(x.request.Params.Get("requestId"))})
+	case strings.HasPrefix(m.Method, "notifications/"):
+		x.Server.Tell(x.ctx, x.request)
+	}
+}
+
+func (x *exchange) read(r *http.Request, body []byte) *refusal.Refusal {
+	admitted := admission.From(x.ctx)
+	if refused := x.readMessage(r, body, admitted); refused != nil {
+		return refused
+	}
+	m := x.message
+	hasStreams := !m.Modern && r.Header.Get(call.SessionHeader) != ""
+	if r.Method != http.MethodPost && (!hasStreams || r.Method != http.MethodGet && r.Method != http.MethodDelete) {
+		return refusal.New(refusal.MethodNotAllowed, "This MCP endpoint takes each JSON-RPC message in a POST. GET and DELETE are for a legacy client with an Mcp-Session-Id.")
+	}
+	x.request = &call.Request{Method: m.Method, HTTP: x.forServers(r), Notify: func(string, message.Object) {}}
+	x.request.Caller = x.callerOf(r, admitted)
+	x.session.caller = x.request.Caller
+	x.session.caller.Credential = "" // a session outlasts a token
+	if refused := x.readParams(); refused != nil || m.Modern || m.Method == message.Initialize {
+		return refused
+	}
+	return x.readSession(r.Header.Get(call.SessionHeader))
+}
+
+// readMessage takes the gate's reading of the body, or else makes the checks that a gate would have made.
+func (x *exchange) readMessage(r *http.Request, body []byte, admitted *admission.Request) *refusal.Refusal {
+	if admitted == nil && !isLocalOrigin(r.Header["Origin"]) {
+		return refusal.New(refusal.BadOrigin, "Requests from web pages are not accepted. The server's operator can allow a page with mcp_gate's origins.")
+	}
+	if admitted != nil && slices.Equal(admitted.Message.Body, body) {
+		x.message = admitted.Message
+	} else {
+		x.message = new(message.Message)
+		x.message.ReadEra(r.Header)
+		if r.Method != http.MethodPost {
+			return nil
+		}
+		if refused := x.message.Scan(body, nil); refused != nil {
+			return refused
+		}
+		if refused := x.message.Check(r.Header, nil); refused != nil {
+			return refused
+		}
+	}
+	if m := x.message; m.Modern && m.Kind == message.Request && m.Version != call.ModernVersion {
+		refused := refusal.New(refusal.UnsupportedVersion, "MCP revision %s is not spoken here in this form. Use one of: %s.", message.Quote(m.Version), strings.Join(versions, ", "))
+		refused.Requested, refused.Supported = m.Version, versions
+		return refused
+	}
+	return nil
+}
+
+// isLocalOrigin guards against DNS rebinding, since a stdio server cannot:
+// https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/streamable-http#security--endpoint
+func isLocalOrigin(values []string) bool {
+	return !slices.ContainsFunc(values, func(value string) bool {
+		origin, err := url.Parse(value)
+		return err != nil || !address.IsLoopback(origin.Hostname())
+	})
+}
+
+func (x *exchange) callerOf(r *http.Request, admitted *admission.Request) (caller call.Caller) {
+	if admitted != nil {
+		caller.ID = admitted.Gate + " " + admitted.Caller.ID
+		caller.Guest = admitted.Caller.Account == "" && admitted.GateHasOtherTiers
+	} else {
+		caller.ID = address.Counted(x.AddressOf(r)).String()
+	}
+	if x.request.HTTP.CredentialForwarded {
+		digest := sha256.Sum256([]byte(r.Header.Get("Authorization")))
+		caller.Credential = string(digest[:])
+	}
+	return caller
+}
+
+// forServers takes out the headers that describe the client's hop.
+func (x *exchange) forServers(r *http.Request) upstream.Request {
+	request := upstream.RequestFor(r, x.ArrivalOf(r))
+	request.URL = new(*r.URL) // it is kept for longer than Caddy's request lives
+	maps.DeleteFunc(request.Header, func(name string, _ []string) bool {
+		if strings.HasPrefix(name, call.ParamHeaderPrefix) {
+			return !x.message.Modern
+		}
+		// One request of the client may become several, which must not share an idempotency key.
+		return strings.HasPrefix(name, "Mcp-") || strings.HasPrefix(name, "Content-") || strings.HasSuffix(name, "Idempotency-Key") ||
+			slices.Contains([]string{"Accept", "Accept-Encoding", "Last-Event-Id", "Origin", "Range"}, name)
+	})
+	return request
+}
+
+// readParams splits params into what is for the server and what describes the client.
+func (x *exchange) readParams() *refusal.Refusal {
+	r, text := x.request, x.message.Params()
+	if len(text) == 0 || string(text) == "null" {
+		return nil
+	}
+	params, err := message.ParseObject(text)
+	if err != nil {
+		return refusal.New(refusal.InvalidRequest, `"params" must be an object in which no member is repeated.`)
+	}
+	meta, err := message.ParseObject(params.Get("_meta"))
+	if err != nil && call.Has(params, "_meta") {
+		return refusal.New(refusal.InvalidMeta, `"params._meta" must be an object in which no member is repeated.`)
+	}
+	r.Params = call.Without(params, "_meta")
+	r.Meta = call.Without(meta, call.MetaProgress, call.MetaVersion, call.MetaClientInfo, call.MetaCapabilities, call.MetaLogLevel, call.MetaSubscription)
+	if r.WantsProgress = call.Has(meta, call.MetaProgress); r.WantsProgress {
+		x.progressToken = meta.Get(call.MetaProgress)
+	}
+	if x.message.Modern {
+		r.Client = call.Client{
+			Modern: true, Capabilities: call.Object(meta.Get(call.MetaCapabilities)),
+			Info: infoOf(meta.Get(call.MetaClientInfo)), LogLevel: call.Text(meta, call.MetaLogLevel),
+		}
+		if call.Has(meta, call.MetaLogLevel) && call.Severity(r.Client.LogLevel) < 0 {
+			return refusal.New(refusal.InvalidMeta, "%q must be a log level, such as \"info\".", call.MetaLogLevel)
+		}
+	}
+	return nil
+}
+
+// infoOf drops a malformed description of a client. A server would refuse the
+// handshake for it, and that would count against the server.
+func infoOf(text []byte) []byte {
+	info := call.Object(text)
+	if call.Text(info, "name") == "" || call.Text(info, "version") == "" {
+		return nil
+	}
+	return text
+}
+
+// finish sends the outcome of a request that went to the server.
+func (x *exchange) finish(answer call.Answer, err error) error {
+	if rejection, isRejection := errors.AsType[*call.Rejection](err); isRejection {
+		answer, err = rejection.Answer, nil
+	}
+	if err != nil {
+		return err
+	}
+	return x.answer(answer)
+}
+
+func (x *exchange) answer(answer call.Answer) error {
+	return x.out.finish(x.statusOf(answer), answer.Header, answer.Encode(x.message.ID))
+}
+
+// statusOf follows https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/streamable-http#protocol-version-header
+// To a legacy client any other status than 200 would be a failure of the transport, or of its session.
+func (x *exchange) statusOf(answer call.Answer) int {
+	switch code := answer.Code(); {
+	case answer.RefusesCaller():
+		return answer.Status
+	case !x.message.Modern:
+	case code == call.CodeNoMethod:
+		return http.StatusNotFound
+	case code == call.CodeHeaderMismatch || code == call.CodeMissingCapability || code == call.CodeUnsupportedVersion:
+		return http.StatusBadRequest
+	}
+	return http.StatusOK
+}

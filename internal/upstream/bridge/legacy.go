@@ -1,0 +1,154 @@
+package bridge
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// serveLegacy answers a request of revision 2025-11-25 or earlier.
+func (x *exchange) serveLegacy() error {
+	switch x.message.Method {
+	case message.Initialize:
+		return x.finish(x.initialize())
+	case call.Ping:
+		return x.answer(call.Done)
+	case call.SetLogLevel:
+		return x.finish(x.setLogLevel())
+	case message.Subscribe, call.Unsubscribe:
+		return x.finish(x.changeSubscription())
+	case message.Discover, message.Listen:
+		return x.answer(call.NoMethod(x.message.Method))
+	}
+
+	run := x.start(x.out.canStream, x.Server.Call)
+	defer run.cancel()
+	defer x.Clients.trackCall(callKey{x.session, canonicalID(x.message.ID)}, run)()
+	var questions []*question
+	for q := x.follow(run); q != nil; q = x.follow(run) {
+		x.sendQuestion(q, run.outbox)
+		questions = append(slices.DeleteFunc(questions, func(q *question) bool { return q.ctx.Err() != nil }), q)
+	}
+	if run.ctx.Err() == nil {
+		return x.finish(run.answer, run.err)
+	}
+	for _, q := range questions {
+		q.settle(noReply)
+	}
+	if x.ctx.Err() == nil {
+		x.out.comment() // a request that the client has cancelled gets no answer
+	}
+	return x.ctx.Err()
+}
+
+func (x *exchange) initialize() (call.Answer, error) {
+	r := x.request
+	r.Client = call.Client{Capabilities: call.Object(r.Params.Get("capabilities")), Info: infoOf(r.Params.Get("clientInfo"))}
+	description, err := x.Server.Describe(x.ctx, r)
+	if err != nil {
+		return call.Answer{}, err
+	}
+	version, info := call.Text(r.Params, "protocolVersion"), description.Info
+	if !message.IsLegacy(version) {
+		version = call.LegacyVersion
+	}
+	if info == nil {
+		info = call.OwnInfo
+	}
+	x.out.w.Header().Set(call.SessionHeader, newSessionID(x.session.caller, r.Client))
+	return call.Answer{Result: append(message.Object{
+		{Name: "protocolVersion", Value: message.String(version)},
+		{Name: "capabilities", Value: description.Capabilities.JSON()},
+		{Name: "serverInfo", Value: info},
+	}, description.Rest...).JSON()}, nil
+}
+
+func needsSession(method string) call.Answer {
+	return call.Errorf(call.CodeInvalidParams, "%s needs a session. Send the Mcp-Session-Id that initialize returned.", method)
+}
+
+func (x *exchange) setLogLevel() (call.Answer, error) {
+	level := call.Text(x.request.Params, "level")
+	switch {
+	case call.Severity(level) < 0:
+		return call.Errorf(call.CodeInvalidParams, `"level" must be a log level, such as "info".`), nil
+	case x.session.id == "":
+		return needsSession(call.SetLogLevel), nil
+	}
+	x.Clients.changeSettings(x.session, func(s *settings) { s.logLevel = level })
+	x.Clients.renewStream(x.ctx, x.session)
+	return call.Done, nil
+}
+
+type callKey struct {
+	session sessionKey
+	id      string
+}
+
+// canonicalID gives the same text for each way to escape a string.
+func canonicalID(id []byte) string {
+	if text, isString := message.Text(id); isString {
+		return `"` + text
+	}
+	return string(id)
+}
+
+func (c *Clients) trackCall(key callKey, run *running) (forget func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.calls[key] = append(c.calls[key], run)
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.calls[key] = slices.DeleteFunc(c.calls[key], func(other *running) bool { return other == run }); len(c.calls[key]) == 0 {
+			delete(c.calls, key)
+		}
+	}
+}
+
+// cancelCall does nothing if two clients of a caller have no session and use the same id.
+func (c *Clients) cancelCall(key callKey) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if runs := c.calls[key]; len(runs) == 1 {
+		runs[0].cancel()
+	}
+}
+
+type asked struct {
+	caller   call.Caller
+	question *question
+}
+
+// sendQuestion gives the question an id of our own, since several servers may use the same one.
+// If the server withdraws the question, the client is told through the outbox.
+func (x *exchange) sendQuestion(q *question, o *outbox) {
+	c, id := x.Clients, rand.Text()
+	c.mu.Lock()
+	c.asked[id] = asked{x.session.caller, q}
+	c.mu.Unlock()
+	context.AfterFunc(q.ctx, func() {
+		c.mu.Lock()
+		_, isUnanswered := c.asked[id]
+		delete(c.asked, id)
+		c.mu.Unlock()
+		if isUnanswered {
+			o.put(message.Cancelled, message.Object{{Name: "requestId", Value: message.String(id)}})
+		}
+	})
+	x.out.event(call.Encode(message.String(id), q.method, q.params))
+}
+
+// deliverReply drops a response to a question that this caller was not asked.
+func (c *Clients) deliverReply(caller call.Caller, response message.Object) {
+	id := call.Text(response, "id")
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a, isOpen := c.asked[id]; isOpen && a.caller == caller {
+		delete(c.asked, id)
+		a.question.settle(call.Answer{Result: response.Get("result"), Error: response.Get("error")})
+	}
+}

@@ -1,0 +1,110 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// versions are the revisions that clients may use, newest first.
+var versions = func() []string {
+	all := append(slices.Clone(message.LegacyVersions), call.ModernVersion)
+	slices.Reverse(all)
+	return all
+}()
+
+var complete = message.Field{Name: "resultType", Value: message.String("complete")}
+
+// serveModern answers a request of revision 2026-07-28.
+func (x *exchange) serveModern() error {
+	switch method := x.message.Method; method {
+	case message.Discover:
+		return x.finish(x.discover())
+	case message.Listen:
+		return x.serveSubscription()
+	case message.Initialize, call.Ping, call.SetLogLevel, message.Subscribe, call.Unsubscribe:
+		return x.answer(call.NoMethod(method)) // that revision has removed them
+	}
+	if state := call.Text(x.request.Params, "requestState"); strings.HasPrefix(state, x.Clients.statePrefix) {
+		return x.resume(state)
+	}
+	allowsInputRequired := message.KindUsedBy(x.message.Method) != ""
+	return x.followModern(x.start(allowsInputRequired, x.Server.Call))
+}
+
+func (x *exchange) discover() (call.Answer, error) {
+	description, err := x.Server.Describe(x.ctx, x.request)
+	if err != nil {
+		return call.Answer{}, err
+	}
+	supported, _ := json.Marshal(versions)
+	result := append(message.Object{
+		complete,
+		{Name: "supportedVersions", Value: supported},
+		{Name: "capabilities", Value: description.Capabilities.JSON()},
+		{Name: "ttlMs", Value: []byte("0")},
+		{Name: "cacheScope", Value: message.String("private")},
+	}, description.Rest...)
+	if description.Info != nil {
+		result = call.WithMeta(result, call.MetaServerInfo, description.Info)
+	}
+	return call.Answer{Result: result.JSON()}, nil
+}
+
+// serveSubscription follows https://modelcontextprotocol.io/specification/2026-07-28/basic/patterns/subscriptions
+func (x *exchange) serveSubscription() error {
+	var wish call.Subscription
+	if err := json.Unmarshal(x.request.Params.Get("notifications"), &wish.Filter); err != nil {
+		return x.answer(call.Errorf(call.CodeInvalidParams, `%s needs "notifications", an object such as {"toolsListChanged":true}.`, message.Listen))
+	}
+	run := x.start(false, func(ctx context.Context, r *call.Request) (call.Answer, error) {
+		wish.Ready = func(honoured call.Filter) {
+			filter, _ := json.Marshal(honoured)
+			r.Notify(call.Acknowledged, message.Object{{Name: "notifications", Value: filter}})
+		}
+		return call.Answer{}, x.Server.Listen(ctx, r, wish)
+	})
+	defer run.stop()
+	send := func(method string, params message.Object) {
+		x.out.event(call.Encode(nil, method, call.WithMeta(params, call.MetaSubscription, x.message.ID)))
+	}
+	quiet := time.NewTicker(keepAlive)
+	defer quiet.Stop()
+	for isOver := false; !isOver; {
+		select {
+		case <-run.outbox.filled:
+		case <-quiet.C:
+			x.out.comment()
+		case <-run.done:
+			isOver = true
+		case <-x.Retired.Done():
+			isOver = true
+		case <-x.ctx.Done():
+			return x.ctx.Err()
+		}
+		notices, overflowed := run.outbox.take()
+		for _, n := range notices {
+			send(n.method, n.params)
+		}
+		isOver = isOver || overflowed // the client must learn that it has missed something
+	}
+	if !x.out.streaming {
+		run.stop()
+		if x.Retired.Err() == nil && !errors.Is(run.err, call.ErrRetired) {
+			return x.finish(call.Answer{}, run.err)
+		}
+		send(call.Acknowledged, message.Object{{Name: "notifications", Value: []byte("{}")}})
+	} else {
+		for _, method := range wish.ListChanges() {
+			send(method, nil)
+		}
+	}
+	return x.answer(call.Answer{Result: call.WithMeta(message.Object{complete}, call.MetaSubscription, x.message.ID).JSON()})
+}

@@ -1,0 +1,137 @@
+package bridge
+
+import (
+	"context"
+	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// answerTime is how long a client has to answer a server's question.
+const answerTime = 5 * time.Minute
+
+// running is work that the server does for a client: a call or a subscription. It has a
+// goroutine of its own, because a modern client's call can outlast the HTTP request that began it.
+type running struct {
+	ctx       context.Context
+	cancel    context.CancelFunc
+	outbox    *outbox
+	questions chan *question
+
+	// done is closed when answer and err are set.
+	done   chan struct{}
+	answer call.Answer
+	err    error
+}
+
+// question is a server's request, on its way to the client.
+type question struct {
+	method string
+	params message.Object
+	// ctx ends when the server no longer waits for the reply.
+	ctx   context.Context
+	reply chan call.Answer
+}
+
+// settle gives the server a reply, unless it already has one.
+func (q *question) settle(reply call.Answer) {
+	select {
+	case q.reply <- reply:
+	default:
+	}
+}
+
+// start runs work with a copy of the request whose Notify and Ask lead to the result.
+func (x *exchange) start(canAsk bool, work func(context.Context, *call.Request) (call.Answer, error)) *running {
+	run, request := x.newRunning(canAsk)
+	go func() {
+		defer close(run.done)
+		run.answer, run.err = work(run.ctx, request)
+	}()
+	return run
+}
+
+func (x *exchange) newRunning(canAsk bool) (*running, *call.Request) {
+	run := &running{outbox: newOutbox(), questions: make(chan *question), done: make(chan struct{})}
+	run.ctx, run.cancel = context.WithCancel(context.WithoutCancel(x.ctx))
+	request := *x.request
+	request.Notify = run.outbox.put
+	if canAsk {
+		request.Ask = run.ask
+	}
+	return run, &request
+}
+
+func (run *running) ask(ctx context.Context, method string, params message.Object) (call.Answer, bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	q := &question{method: method, params: params, ctx: ctx, reply: make(chan call.Answer, 1)}
+	select {
+	case run.questions <- q:
+	case <-run.done:
+		return noReply, false
+	case <-run.ctx.Done():
+		return noReply, false
+	case <-ctx.Done():
+		return noReply, false
+	}
+	// The question may outlast this call, since on stdio it may really be about another.
+	select {
+	case reply := <-q.reply:
+		return reply, true
+	case <-time.After(answerTime):
+	case <-ctx.Done():
+	}
+	return noReply, true
+}
+
+var noReply = call.Errorf(call.CodeInternal, "The client did not answer.")
+
+// stop cancels the work and waits for its end.
+func (run *running) stop() {
+	run.cancel()
+	<-run.done
+}
+
+// follow passes a call's notifications to the client. It returns a question that
+// the server asks, or nil when the call has ended or the client has gone.
+func (x *exchange) follow(run *running) *question {
+	quiet := time.NewTicker(keepAlive)
+	defer quiet.Stop()
+	for {
+		select {
+		case <-run.outbox.filled:
+			x.relay(run.outbox)
+		case q := <-run.questions:
+			x.relay(run.outbox)
+			return q
+		case <-run.done:
+			x.relay(run.outbox)
+			return nil
+		case <-x.ctx.Done():
+			run.stop()
+			run.answer, run.err = call.Answer{}, x.ctx.Err()
+			return nil
+		case <-quiet.C:
+			if x.out.canStream {
+				x.out.comment()
+			}
+		}
+	}
+}
+
+func (x *exchange) relay(o *outbox) {
+	notices, _ := o.take() // progress and logs may be lost without harm
+	for _, n := range notices {
+		if n.method == call.Progress {
+			if x.progressToken == nil {
+				continue
+			}
+			n.params = call.Set(n.params, call.MetaProgress, x.progressToken)
+		}
+		if x.out.canStream {
+			x.out.event(call.Encode(nil, n.method, n.params))
+		}
+	}
+}

@@ -1,0 +1,151 @@
+package bridge
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"strings"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// A legacy client's session id carries what the client said in initialize, so a
+// session costs no memory, and outlasts a restart. Its form, version 1, is
+//
+//	b1.<random>.<base64url of {"c": capabilities, "i": clientInfo}>.<check>
+//
+// The check is a digest of the rest and of the caller, so that nobody can use another
+// caller's id. It needs no secret: a caller who makes up an id gets only what initialize would have given.
+
+const (
+	sessionVersion = "b1"
+	// maxSessionFacts keeps the id well within what servers and proxies take in a header.
+	maxSessionFacts   = 768
+	longestRandomPart = 64
+
+	settingsLife  = 24 * time.Hour
+	settingsBytes = 16 << 20
+)
+
+type sessionKey struct {
+	caller call.Caller
+	// id is the random part of the session id.
+	id string
+}
+
+// settings is what a legacy client has set since initialize. Most sessions have none.
+type settings struct {
+	logLevel string
+	uris     []string
+	hasEnded bool
+}
+
+func newSettings() *otter.Cache[sessionKey, settings] {
+	return otter.Must(&otter.Options[sessionKey, settings]{
+		MaximumWeight: settingsBytes,
+		Weigher: func(_ sessionKey, s settings) uint32 {
+			const overhead = 256
+			size := overhead
+			for _, uri := range s.uris {
+				size += len(uri) + overhead/8
+			}
+			return uint32(size)
+		},
+		ExpiryCalculator: otter.ExpiryAccessing[sessionKey, settings](settingsLife),
+	})
+}
+
+func (c *Clients) settingsOf(session sessionKey) settings {
+	s, _ := c.settings.GetIfPresent(session)
+	return s
+}
+
+func (c *Clients) changeSettings(session sessionKey, change func(*settings)) {
+	c.settings.Compute(session, func(s settings, _ bool) (settings, otter.ComputeOp) {
+		change(&s)
+		return s, otter.WriteOp
+	})
+}
+
+func newSessionID(caller call.Caller, client call.Client) string {
+	encode := func(capabilities message.Object, info []byte) []byte {
+		facts := message.Object{{Name: "c", Value: capabilities.JSON()}}
+		if info != nil {
+			facts.Set("i", info)
+		}
+		return facts.JSON()
+	}
+	facts := encode(client.Capabilities, client.Info)
+	if len(facts) > maxSessionFacts {
+		facts = encode(client.Capabilities, nil)
+	}
+	if len(facts) > maxSessionFacts {
+		facts = encode(essentialsOf(client.Capabilities), nil)
+	}
+	id := sessionVersion + "." + rand.Text() + "." + base64.RawURLEncoding.EncodeToString(facts)
+	return id + "." + checkOf(id, caller)
+}
+
+// essentialsOf keeps of very large capabilities only what decides whether a client may be asked.
+func essentialsOf(capabilities message.Object) (essentials message.Object) {
+	for _, name := range call.CapabilityFor {
+		var parts message.Object
+		for _, part := range []string{"form", "url", "tools"} {
+			if call.Has(capabilities, name, part) {
+				parts.Set(part, []byte("{}"))
+			}
+		}
+		if call.Has(capabilities, name) {
+			essentials.Set(name, parts.JSON())
+		}
+	}
+	return essentials
+}
+
+func checkOf(id string, caller call.Caller) string {
+	digest := sha256.Sum256([]byte(id + " " + caller.ID))
+	return base64.RawURLEncoding.EncodeToString(digest[:12])
+}
+
+// readSession accepts a request without a session, as from a client that has declared no capability.
+func (x *exchange) readSession(id string) *refusal.Refusal {
+	if id == "" {
+		return nil
+	}
+	// 404 is what makes an MCP client start a new session.
+	unknown := refusal.New(refusal.UnknownSession, "This Mcp-Session-Id has ended, or was not issued to you. Start a new session with initialize.")
+	parts := strings.Split(id, ".")
+	if len(parts) != 4 || parts[0] != sessionVersion || len(parts[1]) > longestRandomPart || parts[3] != checkOf(strings.Join(parts[:3], "."), x.session.caller) {
+		return unknown
+	}
+	x.session.id = strings.Clone(parts[1])
+	text, _ := base64.RawURLEncoding.DecodeString(parts[2])
+	facts, settings := call.Object(text), x.Clients.settingsOf(x.session)
+	if facts == nil || settings.hasEnded {
+		return unknown
+	}
+	x.request.Client = call.Client{Capabilities: call.Object(facts.Get("c")), Info: infoOf(facts.Get("i")), LogLevel: settings.logLevel}
+	return nil
+}
+
+// endSession ends a session's stream and calls. The caller's process or upstream session goes on.
+func (c *Clients) endSession(session sessionKey) {
+	c.settings.Set(session, settings{hasEnded: true})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if stream := c.streams[session]; stream != nil {
+		stream.end()
+	}
+	for key, runs := range c.calls {
+		if key.session == session {
+			for _, run := range runs {
+				run.cancel()
+			}
+		}
+	}
+}

@@ -1,0 +1,176 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/admission"
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+const (
+	// The most that a legacy session may subscribe to.
+	maxSubscriptions = 1000
+	longestURI       = 4096
+	// readyWait bounds how long a client waits for the server to take up its stream.
+	readyWait = 5 * time.Second
+)
+
+var allLists = call.Filter{Tools: true, Prompts: true, Resources: true}
+
+// standaloneStream is a legacy session's GET stream.
+type standaloneStream struct {
+	ctx context.Context
+	end context.CancelFunc
+	// listen subscribes with the session's present settings, until the context ends.
+	listen func(ctx context.Context, ready func(call.Filter))
+
+	mu sync.Mutex
+	// stopListening ends the present subscription.
+	stopListening context.CancelFunc
+}
+
+// renew makes the new subscription before it ends the old one, so that nothing is missed in between.
+func (s *standaloneStream) renew(ctx context.Context) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	listening, stop := context.WithCancel(s.ctx)
+	ready := make(chan struct{})
+	go s.listen(listening, func(call.Filter) { close(ready) })
+	select {
+	case <-ready:
+	case <-time.After(readyWait):
+	case <-ctx.Done():
+	case <-s.ctx.Done():
+	}
+	s.stopListening()
+	s.stopListening = stop
+}
+
+func (c *Clients) renewStream(ctx context.Context, session sessionKey) {
+	c.mu.Lock()
+	stream := c.streams[session]
+	c.mu.Unlock()
+	if stream != nil {
+		stream.renew(ctx)
+	}
+}
+
+// addStream ends the session's earlier stream, whose client may have lost it without our noticing.
+func (c *Clients) addStream(session sessionKey, stream *standaloneStream) (remove func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if earlier := c.streams[session]; earlier != nil {
+		earlier.end()
+	}
+	c.streams[session] = stream
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.streams[session] == stream {
+			delete(c.streams, session)
+		}
+	}
+}
+
+// serveStandaloneStream follows https://modelcontextprotocol.io/specification/2025-11-25/basic/transports#listening-for-messages-from-the-server
+func (x *exchange) serveStandaloneStream() error {
+	run, request := x.newRunning(true)
+	defer run.cancel()
+	defer context.AfterFunc(x.Retired, run.cancel)()
+	stream := &standaloneStream{ctx: run.ctx, end: run.cancel, stopListening: func() {}}
+	stream.listen = func(ctx context.Context, ready func(call.Filter)) {
+		settings, r := x.Clients.settingsOf(x.session), *request
+		wish := call.Subscription{Filter: allLists, Standalone: true, Patient: true, Ready: ready}
+		wish.URIs, r.Client.LogLevel = settings.uris, settings.logLevel
+		if err := x.Server.Listen(ctx, &r, wish); errors.Is(err, call.ErrRetired) {
+			run.cancel()
+		}
+	}
+	defer x.Clients.addStream(x.session, stream)()
+	stream.renew(x.ctx)
+	x.out.comment()
+
+	quiet := time.NewTicker(keepAlive)
+	defer quiet.Stop()
+	for isOver := false; !isOver; {
+		select {
+		case <-run.outbox.filled:
+			var notices []notice
+			notices, isOver = run.outbox.take()
+			for _, n := range notices {
+				x.out.event(call.Encode(nil, n.method, n.params))
+			}
+		case q := <-run.questions:
+			x.sendQuestion(q, run.outbox)
+		case <-quiet.C:
+			x.out.comment()
+		case <-x.ctx.Done():
+			return x.ctx.Err()
+		case <-run.ctx.Done():
+			if x.Retired.Err() == nil && x.Clients.wasEndedByClient(x.session, stream) {
+				return nil
+			}
+			isOver = true
+		}
+	}
+	// The client has missed something, or the servers are about to be others. It will open a new stream.
+	for _, method := range allLists.ListChanges() {
+		x.out.event(call.Encode(nil, method, nil))
+	}
+	return nil
+}
+
+func (c *Clients) wasEndedByClient(session sessionKey, stream *standaloneStream) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.streams[session] != stream || c.settingsOf(session).hasEnded
+}
+
+// changeSubscription serves resources/subscribe and resources/unsubscribe. The
+// subscription belongs to the client's session, and its updates come on the GET stream.
+func (x *exchange) changeSubscription() (call.Answer, error) {
+	uri, subscribes := call.Text(x.request.Params, "uri"), x.message.Method == message.Subscribe
+	switch {
+	case uri == "" || len(uri) > longestURI:
+		return call.Errorf(call.CodeInvalidParams, `%s needs a "uri" of at most %d bytes.`, x.message.Method, longestURI), nil
+	case x.session.id == "":
+		return needsSession(x.message.Method), nil
+	case subscribes && len(x.Clients.settingsOf(x.session).uris) >= maxSubscriptions:
+		return call.Errorf(call.CodeInvalidParams, "A session may subscribe to at most %d resources. Unsubscribe from one first.", maxSubscriptions), nil
+	}
+	if subscribes {
+		// This trial lasts until the stream has taken over, so the server sees one unbroken subscription.
+		accepted := make(chan bool, 1)
+		trial := x.start(false, func(ctx context.Context, r *call.Request) (call.Answer, error) {
+			ready := func(honoured call.Filter) { accepted <- slices.Contains(honoured.URIs, uri) }
+			return call.Answer{}, x.Server.Listen(ctx, r, call.Subscription{Filter: call.Filter{URIs: []string{uri}}, Ready: ready})
+		})
+		defer trial.stop()
+		select {
+		case isAccepted := <-accepted:
+			if !isAccepted {
+				return call.Errorf(call.CodeInvalidParams, "The MCP server sends no updates of %s.", message.Quote(uri)), nil
+			}
+		case <-trial.done:
+			if errors.Is(trial.err, call.ErrRetired) {
+				return call.Answer{}, admission.Unreachable(trial.err)
+			}
+			return call.Answer{}, trial.err
+		case <-x.ctx.Done():
+			return call.Answer{}, x.ctx.Err()
+		}
+	}
+	x.Clients.changeSettings(x.session, func(s *settings) {
+		s.uris = slices.DeleteFunc(slices.Clone(s.uris), func(other string) bool { return other == uri })
+		if subscribes {
+			s.uris = append(s.uris, uri)
+		}
+	})
+	x.Clients.renewStream(x.ctx, x.session)
+	return call.Done, nil
+}

@@ -1,0 +1,206 @@
+// Package call is what the parts of mcp_proxy say to each other where it ends
+// the protocol itself: a request and its answer, in a form that belongs to no
+// revision of MCP and to no transport.
+//
+// Package bridge reads clients' requests into this form. Package translate
+// sends them to one server, and package merge chooses among several. Parameters
+// and results stay JSON text throughout, so that members which we do not know,
+// unusual schemas and large integers arrive as they were sent.
+package call
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream"
+)
+
+// Server is one MCP server, or several that appear as one. An error of its
+// methods is an [*admission.Failure], [ErrRetired], or that of the context.
+type Server interface {
+	// Describe says what the server is and can do. If the server refuses to
+	// say, as with a 401, the error is a [*Rejection].
+	Describe(context.Context, *Request) (*Description, error)
+	// Call sends a request and waits for its answer. When the context ends,
+	// the server is told to cancel.
+	Call(context.Context, *Request) (Answer, error)
+	// Listen passes changes to the request's Notify until the context ends.
+	Listen(context.Context, *Request, Subscription) error
+	// Tell passes on a client's notification, if the caller has a connection.
+	Tell(context.Context, *Request)
+}
+
+// ErrRetired ends a subscription to a server that is no longer in the config.
+var ErrRetired = errors.New("the server was removed from the config")
+
+// Caller is whose process or upstream session a request uses.
+type Caller struct {
+	ID string
+	// Guest is set for a caller without a credential, at a gate that also has
+	// other tiers. Guests together get at most half of a server's processes.
+	Guest bool
+	// Credential is a digest of the Authorization header, if that goes on to HTTP
+	// servers. Only they can then tell apart the users who have one address.
+	Credential string
+}
+
+// Request is a client's request. Whoever receives one changes only a copy.
+type Request struct {
+	Caller Caller
+	Client Client
+	Method string
+	// Params lacks _meta, and Meta lacks the keys that describe a single hop.
+	Params, Meta message.Object
+	// WantsProgress is set when the client sent a progress token.
+	WantsProgress bool
+	// IsAside is set by [Request.Aside].
+	IsAside bool
+	// HTTP has the path and the headers that an HTTP server should get. They
+	// include none of MCP's own, except for a modern client's Mcp-Param-*.
+	HTTP upstream.Request
+
+	// Notify passes a notification to the client. It never blocks.
+	Notify func(method string, params message.Object)
+	// Ask passes a server's request to the client and waits for the reply. If the
+	// client's request ends before that is possible, asked is false. Ask is nil
+	// when there is no way to reach the client.
+	Ask func(ctx context.Context, method string, params message.Object) (reply Answer, asked bool)
+}
+
+// AnnounceChanges tells the client that each list which f selects may have changed.
+func (r *Request) AnnounceChanges(f Filter) {
+	for _, method := range f.ListChanges() {
+		r.Notify(method, nil)
+	}
+}
+
+// Client is what a client has said about itself.
+type Client struct {
+	Modern       bool
+	Capabilities message.Object
+	// Info is the client's name and version as JSON, or nil.
+	Info []byte
+	// LogLevel is the least severe log message that the client wants, or "".
+	LogLevel string
+}
+
+// With returns a copy of r in which one parameter is set.
+func (r *Request) With(name string, value []byte) *Request {
+	changed := *r
+	changed.Params = Set(r.Params, name, value)
+	return &changed
+}
+
+// Without returns a copy of r that lacks the named parameters.
+func (r *Request) Without(names ...string) *Request {
+	changed := *r
+	changed.Params = Without(r.Params, names...)
+	return &changed
+}
+
+// Aside returns a request that we make ourselves on behalf of r's caller. The
+// client hears nothing of it.
+func (r *Request) Aside(method string, params message.Object) *Request {
+	aside := &Request{Caller: r.Caller, Client: r.Client, Method: method, Params: params, HTTP: r.HTTP, IsAside: true}
+	aside.Client.LogLevel = ""
+	aside.Notify = func(string, message.Object) {}
+	return aside
+}
+
+// Answer is a JSON-RPC response: either Result or Error is set.
+type Answer struct {
+	Result, Error []byte
+	// Status and Header are set when an HTTP server answered with an error status.
+	Status int
+	Header http.Header
+}
+
+// RefusesCaller reports whether the HTTP status is about who asked, or how often.
+// Such a status says nothing about the request, and the client needs to see it.
+func (a Answer) RefusesCaller() bool {
+	return a.Status == http.StatusUnauthorized || a.Status == http.StatusForbidden || a.Status == http.StatusTooManyRequests
+}
+
+// Rejection is a server's error answer, where a method returns no [Answer].
+type Rejection struct{ Answer }
+
+// Error leaves out the server's own words, which may repeat a secret that it was sent.
+func (r *Rejection) Error() string {
+	if r.Status != 0 {
+		return fmt.Sprintf("it answered with HTTP status %d", r.Status)
+	}
+	return fmt.Sprintf("it answered with error %d", r.Code())
+}
+
+// Description is the result of initialize or server/discover.
+type Description struct {
+	Capabilities message.Object
+	// Info is the server's name and version as JSON.
+	Info []byte
+	// Rest has the other members, such as instructions.
+	Rest message.Object
+}
+
+// Filter selects notifications. Its JSON is that of subscriptions/listen.
+type Filter struct {
+	Tools     bool     `json:"toolsListChanged,omitzero"`
+	Prompts   bool     `json:"promptsListChanged,omitzero"`
+	Resources bool     `json:"resourcesListChanged,omitzero"`
+	URIs      []string `json:"resourceSubscriptions,omitempty"`
+	Tasks     []string `json:"taskIds,omitempty"`
+}
+
+// ListChanges returns the methods of the list notifications that f selects.
+func (f Filter) ListChanges() []string {
+	var methods []string
+	if f.Tools {
+		methods = append(methods, ToolsChanged)
+	}
+	if f.Prompts {
+		methods = append(methods, PromptsChanged)
+	}
+	if f.Resources {
+		methods = append(methods, ResourcesChanged)
+	}
+	return methods
+}
+
+// Lists returns the part of f that selects changes of lists.
+func (f Filter) Lists() Filter {
+	return Filter{Tools: f.Tools, Prompts: f.Prompts, Resources: f.Resources}
+}
+
+// IsEmpty reports whether f selects nothing.
+func (f Filter) IsEmpty() bool { return len(f.ListChanges())+len(f.URIs)+len(f.Tasks) == 0 }
+
+// Subscription is a client's wish to hear of changes.
+type Subscription struct {
+	Filter
+	// Standalone marks a legacy client's GET stream. Such a client opens one
+	// whether or not it needs it, so it starts no process and keeps none
+	// running. It also gets the server's messages that belong to no request.
+	Standalone bool
+	// Patient is set when Listen should keep trying a server that is down from
+	// the start. A server that fails later is always tried again.
+	Patient bool
+	// Ready is called once, with the part of the filter that the server honours.
+	Ready func(Filter)
+}
+
+var logLevels = []string{"debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"}
+
+// Severity orders log levels, from 0 for debug. It is -1 for any other text.
+func Severity(level string) int { return slices.Index(logLevels, level) }
+
+// WantsLog reports whether the client should get a log message of this level.
+// A modern client must ask for logs, while a legacy one gets all until it sets a level.
+func (c Client) WantsLog(level string) bool {
+	if c.LogLevel == "" {
+		return !c.Modern
+	}
+	return Severity(level) >= Severity(c.LogLevel)
+}

@@ -1,0 +1,78 @@
+package call
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+)
+
+// The most that is read of one server's list.
+const (
+	maxPages     = 1000
+	maxListBytes = 32 << 20
+)
+
+// ErrEndlessList reports a list whose pages do not come to an end.
+var ErrEndlessList = errors.New("its pages do not end")
+
+// List is all pages of a list.
+type List struct {
+	Items [][]byte
+	// TTL is the shortest ttlMs of a page. Public is set if every page is.
+	TTL    int64
+	Public bool
+}
+
+// ReadList fetches every page of a list for r's caller. An error answer comes as a [*Rejection].
+func ReadList(ctx context.Context, send func(context.Context, *Request) (Answer, error), r *Request, kind message.List) (List, error) {
+	list := List{TTL: math.MaxInt64, Public: true}
+	page := r.Aside(kind.Method, nil)
+	if r.Method == kind.Method {
+		page.Params, page.Meta = r.Params, r.Meta
+	}
+	cursors, size := map[string]bool{}, 0
+	for {
+		answer, err := send(ctx, page)
+		if err != nil {
+			return List{}, err
+		}
+		if answer.Error != nil {
+			return List{}, &Rejection{answer}
+		}
+		result := Object(answer.Result)
+		if err := list.add(result, kind); err != nil {
+			return List{}, err
+		}
+		cursor := Text(result, "nextCursor")
+		size += len(answer.Result)
+		switch {
+		case cursor == "":
+			return list, nil
+		case cursors[cursor]:
+			return List{}, fmt.Errorf("%w: it gave the same cursor twice", ErrEndlessList)
+		case len(cursors)+1 >= maxPages || size > maxListBytes:
+			return List{}, fmt.Errorf("%w within %d pages and %d MiB", ErrEndlessList, maxPages, maxListBytes>>20)
+		}
+		cursors[cursor] = true
+		page = page.With("cursor", result.Get("nextCursor"))
+	}
+}
+
+func (l *List) add(page message.Object, kind message.List) error {
+	// Servers written in Go send null for an empty list.
+	if text := page.Get(kind.Member); string(text) != "null" {
+		items, err := message.ParseArray(text)
+		if err != nil {
+			return fmt.Errorf("its result has no array %q", kind.Member)
+		}
+		l.Items = append(l.Items, items...)
+	}
+	ttl, _ := strconv.ParseFloat(string(page.Get("ttlMs")), 64)
+	l.TTL = min(l.TTL, int64(min(max(ttl, 0), math.MaxInt32)))
+	l.Public = l.Public && Text(page, "cacheScope") == "public"
+	return nil
+}

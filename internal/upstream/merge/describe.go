@@ -1,0 +1,74 @@
+package merge
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// describing stands in the log for initialize and server/discover.
+const describing = "handshake"
+
+// anyServer is assumed of a server that is left out. A client learns the
+// capabilities only once, and must be able to use that server when it comes back.
+var anyServer = call.Object([]byte(`{"tools":{},"prompts":{},"resources":{"subscribe":true},"completions":{}}`))
+
+// Describe implements [call.Server].
+func (s *Server) Describe(ctx context.Context, r *call.Request) (*call.Description, error) {
+	r = s.outgoing(r)
+	replies := askAll(ctx, s.members, func(ctx context.Context, m *member) (*call.Description, error) { return m.Server.Describe(ctx, r) })
+	leftOut, err := leaveOut(ctx, s, describing, replies)
+	if err != nil {
+		return nil, err
+	}
+	var capabilities, rest message.Object
+	var instructions []string
+	for _, reply := range replies {
+		if reply.err != nil {
+			capabilities = union(capabilities, anyServer)
+			continue
+		}
+		capabilities = union(capabilities, reply.value.Capabilities)
+		if text := call.Text(reply.value.Rest, "instructions"); text != "" {
+			instructions = append(instructions, reply.heading()+"\n\n"+text)
+		}
+	}
+	// Lists change whenever a server comes or goes.
+	for _, name := range []string{"tools", "prompts", "resources"} {
+		if call.Has(capabilities, name) {
+			capabilities = call.Set(capabilities, name, call.Set(call.Object(capabilities.Get(name)), "listChanged", []byte("true")).JSON())
+		}
+	}
+	if len(instructions) > 0 {
+		rest.Set("instructions", message.String(strings.Join(instructions, "\n\n")))
+	}
+	return &call.Description{Capabilities: capabilities, Info: call.OwnInfo, Rest: withUnavailable(rest, leftOut)}, nil
+}
+
+func (m *member) heading() string {
+	if m.Prefix == "" {
+		return "# Server " + m.Name
+	}
+	return fmt.Sprintf("# Server %s (the names of its tools and prompts begin with %s)", m.Name, m.Prefix)
+}
+
+// union has every capability that either has. Where their settings differ, true or else the first wins.
+func union(first, second message.Object) message.Object {
+	const deepest = 8
+	var join func(first, second message.Object, depth int) message.Object
+	join = func(first, second message.Object, depth int) message.Object {
+		for _, field := range second {
+			switch have := first.Get(field.Name); {
+			case !call.Has(first, field.Name):
+				first = call.Set(first, field.Name, field.Value)
+			case have[0] == '{' && depth < deepest:
+				first = call.Set(first, field.Name, join(call.Object(have), call.Object(field.Value), depth+1).JSON())
+			}
+		}
+		return first
+	}
+	return join(first, second, 0)
+}

@@ -1,0 +1,119 @@
+package merge
+
+import (
+	"context"
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+var (
+	toolList, promptList       = message.Lists[0], message.Lists[1]
+	resourceList, templateList = message.Lists[2], message.Lists[3]
+	taskList                   = message.List{Method: call.ListTasks, Member: "tasks", Key: "taskId"}
+)
+
+// list answers with all pages of all servers' lists, in one page.
+func (s *Server) list(ctx context.Context, r *call.Request, kind message.List) (call.Answer, error) {
+	if call.Text(r.Params, "cursor") != "" {
+		return call.Errorf(call.CodeInvalidParams, "This list comes in one page, so no cursor is valid. Ask again without one."), nil
+	}
+	if kind == taskList && r.Client.Modern {
+		return call.NoMethod(r.Method), nil
+	}
+	replies := askAll(ctx, s.members, func(ctx context.Context, m *member) (call.List, error) { return s.fetch(ctx, m, r, kind) })
+	leftOut, err := leaveOut(ctx, s, kind.Method, replies)
+	if err != nil {
+		return call.Answer{}, err
+	}
+
+	var items [][]byte
+	owners := map[string]*member{}
+	ttl, isPublic := int64(math.MaxInt64), true
+	for _, reply := range replies {
+		ttl, isPublic = min(ttl, reply.value.TTL), isPublic && reply.value.Public // zero and false for a server that is left out
+		if reply.err != nil {
+			for name := range reply.standIn(kind).names {
+				if listed := reply.publicName(name, kind); owners[listed] == nil {
+					owners[listed] = reply.member
+				}
+			}
+		}
+		for _, text := range reply.value.Items {
+			if item := s.admit(reply.member, text, kind, owners); item != nil {
+				items = append(items, item)
+			}
+		}
+	}
+	result := message.Object{{Name: kind.Member, Value: message.ArrayJSON(items)}}
+	if r.Client.Modern {
+		scope := "private"
+		if isPublic {
+			scope = "public"
+		}
+		if ttl == math.MaxInt64 { // no server has such a list
+			ttl = 0
+		}
+		result.Set("resultType", message.String("complete"))
+		result.Set("ttlMs", strconv.AppendInt(nil, ttl, 10))
+		result.Set("cacheScope", message.String(scope))
+	}
+	return call.Answer{Result: withUnavailable(result, leftOut).JSON()}, nil
+}
+
+func (m *member) publicName(name string, kind message.List) string {
+	switch kind {
+	case toolList, promptList:
+		return m.Prefix + name
+	case taskList:
+		return m.taskMark() + name
+	}
+	return name
+}
+
+// admit returns an item under its public name, or nil if it has no name or an earlier server has that name.
+func (s *Server) admit(m *member, text []byte, kind message.List, owners map[string]*member) []byte {
+	item := call.Object(text)
+	name := call.Text(item, kind.Key)
+	if name == "" {
+		s.warn(m, "an entry of its %s has no %s, and is left out", kind.Member, kind.Key)
+		return nil
+	}
+	listed := m.publicName(name, kind)
+	if owner := owners[listed]; owner != nil {
+		if owner != m {
+			s.warn(m, "its %s %s is hidden, because server %s has that name and comes first in the config", kind.Kind, message.Quote(listed), owner.Name)
+		}
+		return nil
+	}
+	owners[listed] = m
+	s.checkItem(m, item, listed, kind)
+	item.Set(kind.Key, message.String(listed))
+	return item.JSON()
+}
+
+// fetch reads one server's list, and remembers the names in it.
+func (s *Server) fetch(ctx context.Context, m *member, r *call.Request, kind message.List) (call.List, error) {
+	list, err := call.ReadList(ctx, m.Server.Call, r, kind)
+	if rejection, isRejection := errors.AsType[*call.Rejection](err); isRejection && m.lacks(ctx, r, kind, rejection) {
+		list, err = call.List{TTL: math.MaxInt64, Public: true}, nil
+	}
+	if kind != taskList && !errors.Is(ctx.Err(), context.Canceled) {
+		s.remember(m, r, kind, list, err)
+	}
+	return list, err
+}
+
+// lacks reports whether an error only means that the server has no such list.
+func (m *member) lacks(ctx context.Context, r *call.Request, kind message.List, rejection *call.Rejection) bool {
+	if rejection.Code() == call.CodeNoMethod {
+		return true
+	}
+	capability, _, _ := strings.Cut(kind.Method, "/")
+	description, err := m.Server.Describe(ctx, r)
+	return err == nil && !call.Has(description.Capabilities, capability)
+}

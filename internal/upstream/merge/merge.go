@@ -1,0 +1,214 @@
+// Package merge offers several MCP servers as one.
+//
+// Tools and prompts get their server's prefix, and task ids its name, so most
+// requests find their server without any lookup. Resource URIs cannot be changed,
+// since results refer to them, and are routed by what each server lists.
+//
+// A server that is down is left out of lists, but its names never pass to another
+// server: the gate's rules match names, and must keep meaning the same tool.
+package merge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/admission"
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// patience is how long an answer that needs every server waits for the slowest.
+const patience = 4 * time.Second
+
+// Member is one of the servers.
+type Member struct {
+	Name, Prefix string
+	Server       call.Server
+	// Failed notes in the server's status why it was left out.
+	Failed func(error)
+}
+
+// Server is a [call.Server] made of several.
+type Server struct {
+	members []*member
+	logger  func() *slog.Logger
+	// catalogs has what each server recently listed for each caller.
+	catalogs *otter.Cache[catalogKey, *catalog]
+}
+
+type member struct {
+	Member
+
+	mu sync.Mutex
+	// lastListed has the latest list of each method, whoever asked. It stands in while the server is down.
+	lastListed map[string]*catalog
+	// failing has the methods for which the server was left out the last time.
+	failing  map[string]bool
+	warnings []string
+}
+
+// New merges the members. Where two use the same name, the earlier one has it.
+func New(members []Member, logger func() *slog.Logger) *Server {
+	s := &Server{logger: logger, catalogs: newCatalogs()}
+	for _, m := range members {
+		s.members = append(s.members, &member{Member: m, lastListed: map[string]*catalog{}, failing: map[string]bool{}})
+	}
+	s.checkPrefixes()
+	return s
+}
+
+// Close frees the cache. It leaves the members running.
+func (s *Server) Close() {
+	s.catalogs.InvalidateAll()
+	s.catalogs.StopAllGoroutines()
+}
+
+// outgoing keeps a client's own credential, which is meant for one server at most, from reaching several.
+func (s *Server) outgoing(r *call.Request) *call.Request {
+	if len(s.members) == 1 || r.HTTP.Header["Authorization"] == nil && r.HTTP.Header["Cookie"] == nil {
+		return r
+	}
+	changed := *r
+	changed.HTTP.Header = r.HTTP.Header.Clone()
+	changed.HTTP.Header.Del("Authorization")
+	changed.HTTP.Header.Del("Cookie")
+	changed.HTTP.CredentialForwarded, changed.Caller.Credential = false, ""
+	return &changed
+}
+
+// Call implements [call.Server].
+func (s *Server) Call(ctx context.Context, r *call.Request) (call.Answer, error) {
+	r = s.outgoing(r)
+	for _, kind := range append([]message.List{taskList}, message.Lists...) {
+		if kind.Method == r.Method {
+			return s.list(ctx, r, kind)
+		}
+	}
+	m, routed, answer := s.route(ctx, r)
+	if m == nil {
+		return answer, ctx.Err()
+	}
+	answer, err := m.Server.Call(ctx, m.markingTasks(routed))
+	if answer.Status == http.StatusUnauthorized && len(s.members) > 1 {
+		// Passed on, the challenge would ask the client to sign in, which cannot help.
+		cause := errors.New("it answered 401: give it a credential with the header option")
+		m.Failed(cause)
+		err = admission.Unreachable(fmt.Errorf("server %s: %w", m.Name, cause))
+	}
+	if err != nil {
+		return call.Answer{}, naming(err, m.Name)
+	}
+	answer.Result = m.markTasksIn(answer.Result, r.Method)
+	return answer, nil
+}
+
+// naming tells the client which servers a failure is about.
+func naming(err error, names ...string) error {
+	failure, isFailure := errors.AsType[*admission.Failure](err)
+	if !isFailure {
+		return err
+	}
+	named, refused := *failure, *failure.Refusal
+	refused.Message += " (Server: " + strings.Join(names, ", ") + ".)"
+	named.Refusal = &refused
+	return &named
+}
+
+// Tell implements [call.Server].
+func (s *Server) Tell(ctx context.Context, r *call.Request) {
+	r = s.outgoing(r)
+	askAll(ctx, s.members, func(ctx context.Context, m *member) (struct{}, error) {
+		m.Server.Tell(ctx, r)
+		return struct{}{}, nil
+	})
+}
+
+// reply is what one server gave, or why it gave nothing.
+type reply[T any] struct {
+	*member
+	value T
+	err   error
+}
+
+// askAll asks the members at the same time, and returns their replies in the order of the config.
+func askAll[T any](ctx context.Context, members []*member, ask func(context.Context, *member) (T, error)) []reply[T] {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	replies := make([]reply[T], len(members))
+	var asking sync.WaitGroup
+	for i, m := range members {
+		asking.Go(func() {
+			value, err := ask(ctx, m)
+			if _, isFailure := errors.AsType[*admission.Failure](err); err != nil && !isFailure && !errors.Is(ctx.Err(), context.Canceled) {
+				if ctx.Err() != nil {
+					err = fmt.Errorf("it did not answer within %s", patience)
+				}
+				m.Failed(err)
+				err = admission.Unanswered(fmt.Errorf("server %s: %w", m.Name, err))
+			}
+			replies[i] = reply[T]{m, value, err}
+		})
+	}
+	asking.Wait()
+	return replies
+}
+
+// leaveOut returns the names of the servers that gave no reply, and an error if none gave one.
+// It logs a server's failure once, and not for each request that meets it.
+func leaveOut[T any](ctx context.Context, s *Server, method string, replies []reply[T]) (names []string, err error) {
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	var causes []string
+	for _, r := range replies {
+		if r.err != nil {
+			names, causes = append(names, r.Name), append(causes, r.err.Error())
+		}
+	}
+	if len(names) == len(replies) {
+		failure := admission.Unanswered(errors.New(strings.Join(causes, "; ")))
+		if first, isFailure := errors.AsType[*admission.Failure](replies[0].err); isFailure {
+			failure.Refusal, failure.NotSent = first.Refusal, true // asking for a list changes nothing
+		}
+		return names, naming(failure, names...)
+	}
+	for _, r := range replies {
+		if r.beginsOutage(method, r.err) {
+			s.logger().Warn("MCP server left out", "server", r.Name, "method", method, "error", r.err.Error())
+		}
+	}
+	return names, nil
+}
+
+// beginsOutage notes how a method went, and reports whether that is the first failure since all last worked.
+func (m *member) beginsOutage(method string, err error) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err == nil {
+		delete(m.failing, method)
+		delete(m.failing, describing) // any answer shows that it has started
+		return false
+	}
+	wasWorking := len(m.failing) == 0
+	m.failing[method] = true
+	return wasWorking
+}
+
+func withUnavailable(result message.Object, names []string) message.Object {
+	if len(names) == 0 {
+		return result
+	}
+	var texts [][]byte
+	for _, name := range names {
+		texts = append(texts, message.String(name))
+	}
+	return call.WithMeta(result, call.MetaUnavailable, message.ArrayJSON(texts))
+}

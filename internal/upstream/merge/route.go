@@ -1,0 +1,122 @@
+package merge
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// route returns the server for a request and the request in that server's names, or else the error to answer with.
+func (s *Server) route(ctx context.Context, r *call.Request) (*member, *call.Request, call.Answer) {
+	unknown := func(what, name string) call.Answer {
+		return call.Errorf(call.CodeInvalidParams, "Unknown %s: %s.", what, message.Quote(name))
+	}
+	switch name := call.Text(r.Params, call.NamingParam(r.Method)); {
+	case r.Method == message.CallTool || r.Method == message.GetPrompt:
+		kind := toolList
+		if r.Method == message.GetPrompt {
+			kind = promptList
+		}
+		if m := s.ownerOfName(ctx, r, name, kind); m != nil {
+			return m, r.With("name", message.String(name[len(m.Prefix):])), call.Answer{}
+		}
+		return nil, nil, unknown(string(kind.Kind), name)
+
+	case r.Method == message.ReadResource:
+		answer := unknown("resource", name).WithData(message.Object{{Name: "uri", Value: message.String(name)}})
+		if !r.Client.Modern {
+			answer = answer.WithCode(call.CodeNoResource)
+		}
+		return s.ownersOfURIs(ctx, r, name)[0], r, answer
+
+	case r.Method == message.Complete:
+		ref := call.Object(r.Params.Get("ref"))
+		if call.Text(ref, "type") != "ref/prompt" {
+			uri := call.Text(ref, "uri")
+			return s.ownersOfURIs(ctx, r, uri)[0], r.With("ref", call.Without(ref, "name").JSON()), unknown("resource", uri)
+		}
+		name = call.Text(ref, "name")
+		if m := s.ownerOfName(ctx, r, name, promptList); m != nil {
+			return m, r.With("ref", call.Set(ref, "name", message.String(name[len(m.Prefix):])).JSON()), call.Answer{}
+		}
+		return nil, nil, unknown("prompt", name)
+
+	case strings.HasPrefix(r.Method, "tasks/"):
+		m, id := s.ownerOfTask(name)
+		return m, r.With("taskId", message.String(id)), unknown("task", name)
+	}
+	return nil, nil, call.NoMethod(r.Method)
+}
+
+// ownerOfName needs the servers' lists only where prefixes overlap.
+func (s *Server) ownerOfName(ctx context.Context, r *call.Request, name string, kind message.List) *member {
+	candidates := slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return !strings.HasPrefix(name, m.Prefix) })
+	switch len(candidates) {
+	case 0:
+		return nil
+	case 1:
+		return candidates[0]
+	}
+	for refetch := false; ; refetch = true {
+		replies, areNew := s.catalogsOf(ctx, r, candidates, refetch, kind)
+		for _, reply := range replies {
+			if reply.value[0].names[name[len(reply.Prefix):]] {
+				return reply.member
+			}
+		}
+		if areNew {
+			return nil
+		}
+	}
+}
+
+// ownersOfURIs returns the server of each URI or template, or nil where there is none.
+func (s *Server) ownersOfURIs(ctx context.Context, r *call.Request, uris ...string) []*member {
+	if len(s.members) == 1 {
+		return slices.Repeat(s.members, len(uris))
+	}
+	owners := make([]*member, len(uris))
+	for refetch := false; len(uris) > 0; refetch = true {
+		replies, areNew := s.catalogsOf(ctx, r, s.members, refetch, resourceList, templateList)
+		for i, uri := range uris {
+			if owners[i] = listerOf(uri, replies); owners[i] == nil && areNew {
+				owners[i] = onlyUserOfScheme(uri, replies)
+			}
+		}
+		if areNew || !slices.Contains(owners, nil) {
+			break
+		}
+	}
+	return owners
+}
+
+// listerOf prefers a server that lists the URI itself to one whose template fits it.
+func listerOf(uri string, replies []reply[[]*catalog]) *member {
+	for _, reply := range replies {
+		if reply.value[0].names[uri] || reply.value[1].names[uri] {
+			return reply.member
+		}
+	}
+	for _, reply := range replies {
+		if reply.value[1].matches(uri) {
+			return reply.member
+		}
+	}
+	return nil
+}
+
+// onlyUserOfScheme finds the owner of a URI that no list has, such as a link in a tool's result.
+func onlyUserOfScheme(uri string, replies []reply[[]*catalog]) (owner *member) {
+	for _, reply := range replies {
+		if reply.value[0].schemes[schemeOf(uri)] || reply.value[1].schemes[schemeOf(uri)] {
+			if owner != nil {
+				return nil
+			}
+			owner = reply.member
+		}
+	}
+	return owner
+}

@@ -1,0 +1,81 @@
+package merge
+
+import (
+	"bytes"
+	"context"
+	"net/url"
+	"strings"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// A task's id gets its server's name in front. Two servers may then use the
+// same id, and nothing has to be remembered for as long as the task lives.
+
+// taskMark escapes the name, so that no server's mark begins another's.
+func (m *member) taskMark() string { return url.QueryEscape(m.Name) + ":" }
+
+func (s *Server) ownerOfTask(marked string) (owner *member, id string) {
+	for _, m := range s.members {
+		if id, isOwn := strings.CutPrefix(marked, m.taskMark()); isOwn {
+			return m, id
+		}
+	}
+	return nil, ""
+}
+
+func (m *member) mark(id string) string { return m.taskMark() + id }
+
+func (m *member) unmark(id string) string { return strings.TrimPrefix(id, m.taskMark()) }
+
+// renameTasks changes the ids in a result or in params, at the places where either era has them.
+func renameTasks(o message.Object, method string, rename func(string) string) message.Object {
+	renamed := func(task message.Object) message.Object {
+		if id := call.Text(task, "taskId"); id != "" {
+			return call.Set(task, "taskId", message.String(rename(id)))
+		}
+		return task
+	}
+	if strings.Contains(method, "tasks") || call.Text(o, "resultType") == "task" {
+		o = renamed(o)
+	}
+	if call.Has(o, "task", "taskId") {
+		o = call.Set(o, "task", renamed(call.Object(o.Get("task"))).JSON())
+	}
+	if related := call.At(o, "_meta", call.MetaRelatedTask); related != nil {
+		o = call.WithMeta(o, call.MetaRelatedTask, renamed(call.Object(related)).JSON())
+	}
+	return o
+}
+
+func (m *member) markTasksIn(result []byte, method string) []byte {
+	return renameTasksIn(result, method, m.mark)
+}
+
+func renameTasksIn(text []byte, method string, rename func(string) string) []byte {
+	if !bytes.Contains(text, []byte(`"taskId"`)) {
+		return text
+	}
+	if o := call.Object(text); o != nil {
+		return renameTasks(o, method, rename).JSON()
+	}
+	return text
+}
+
+// markingTasks returns a copy of r that renames the tasks in what passes between the server and the client.
+func (m *member) markingTasks(r *call.Request) *call.Request {
+	marking := *r
+	if related := r.Meta.Get(call.MetaRelatedTask); related != nil {
+		marking.Meta = call.Set(r.Meta, call.MetaRelatedTask, renameTasksIn(related, "tasks", m.unmark))
+	}
+	marking.Notify = func(method string, params message.Object) { r.Notify(method, renameTasks(params, method, m.mark)) }
+	if r.Ask != nil {
+		marking.Ask = func(ctx context.Context, method string, params message.Object) (call.Answer, bool) {
+			reply, asked := r.Ask(ctx, method, renameTasks(params, method, m.mark))
+			reply.Result = renameTasksIn(reply.Result, method, m.unmark)
+			return reply, asked
+		}
+	}
+	return &marking
+}

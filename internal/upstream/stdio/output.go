@@ -1,0 +1,136 @@
+package stdio
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+)
+
+// MaxLine bounds a message from a server, in bytes. It also bounds the output
+// between two messages, so that a program which only prints is not read for ever.
+const MaxLine = 32 << 20
+
+const (
+	logLinesPerSecond = 10
+	logBurst          = 100
+	longestLogLine    = 2000
+	longestQuote      = 200
+	// shortestSecret keeps a value such as "true" from being hidden wherever it occurs.
+	shortestSecret = 8
+	// longestErrorLine is how much of a line on stderr is read. The rest is skipped.
+	longestErrorLine = 16 << 10
+)
+
+// Log takes the output of one server's processes that is no message, at a bounded rate.
+type Log struct {
+	logger  func() *slog.Logger
+	limiter *rate.Limiter
+	dropped atomic.Int64
+	secrets *strings.Replacer
+}
+
+// NewLog returns a Log that writes to the logger in force, which a reload may replace.
+// It hides the values of the command's variables, since programs often print their settings.
+func NewLog(command Command, logger func() *slog.Logger) *Log {
+	var pairs []string
+	for _, value := range command.Env {
+		if len(value) >= shortestSecret {
+			pairs = append(pairs, value, "[hidden]")
+		}
+	}
+	return &Log{logger: logger, limiter: rate.NewLimiter(logLinesPerSecond, logBurst), secrets: strings.NewReplacer(pairs...)}
+}
+
+// output reads what one process prints.
+type output struct {
+	log *Log
+	pid slog.Attr
+
+	mu         sync.Mutex
+	lastStream string
+	lastLine   []byte
+}
+
+func (o *output) note(stream string, line []byte) {
+	line = bytes.TrimSpace(line[:min(len(line), longestErrorLine)])
+	if len(line) == 0 {
+		return
+	}
+	o.mu.Lock()
+	o.lastStream, o.lastLine = stream, append(o.lastLine[:0], line...)
+	o.mu.Unlock()
+	if !o.log.limiter.Allow() {
+		o.log.dropped.Add(1)
+		return
+	}
+	logger := o.log.logger()
+	if dropped := o.log.dropped.Swap(0); dropped > 0 {
+		logger = logger.With("lines_dropped", dropped)
+	}
+	logger.Info("MCP server output", o.pid, "stream", stream, "line", o.log.excerpt(line, longestLogLine))
+}
+
+func (l *Log) excerpt(line []byte, longest int) string {
+	text := l.secrets.Replace(string(line))
+	return text[:min(len(text), longest)]
+}
+
+func (o *output) lastWords() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.lastStream == "" {
+		return ""
+	}
+	return fmt.Sprintf("; its last line on %s was %q", o.lastStream, o.log.excerpt(o.lastLine, longestQuote))
+}
+
+func (o *output) readErrors(stderr io.Reader) {
+	reader := bufio.NewReaderSize(stderr, longestErrorLine)
+	for atLineStart := true; ; {
+		piece, hasMore, err := reader.ReadLine()
+		if err != nil {
+			return
+		}
+		if atLineStart {
+			o.note("stderr", piece)
+		}
+		atLineStart = !hasMore
+	}
+}
+
+// readMessages returns nil when the output ends, and an error when it breaks a bound.
+func (o *output) readMessages(stdout io.Reader, receive func([]byte) bool) error {
+	reader := bufio.NewReaderSize(stdout, 64<<10)
+	var line []byte
+	for sinceMessage := 0; ; {
+		piece, err := reader.ReadSlice('\n')
+		line, sinceMessage = append(line, piece...), sinceMessage+len(piece)
+		switch {
+		case len(line) > MaxLine:
+			return fmt.Errorf("the process wrote a line of more than %d MiB", MaxLine>>20)
+		case errors.Is(err, bufio.ErrBufferFull):
+			continue
+		}
+		text := bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
+		if bytes.HasPrefix(text, []byte("{")) && receive(text) {
+			sinceMessage = 0
+		} else {
+			o.note("stdout", text)
+		}
+		switch {
+		case err != nil:
+			return nil
+		case sinceMessage > MaxLine:
+			return fmt.Errorf("the process wrote %d MiB that are not MCP messages%s", MaxLine>>20, o.lastWords())
+		}
+		line = nil // receive may keep it
+	}
+}

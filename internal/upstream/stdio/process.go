@@ -1,0 +1,211 @@
+// Package stdio runs a program that speaks MCP on its standard input and output:
+// https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/stdio
+//
+// It knows lines and processes, and nothing of what the messages mean. The Go
+// SDK's CommandTransport does not serve here, because it leaves grandchildren
+// running and stops reading at the first line that is not JSON.
+package stdio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"time"
+)
+
+// A process that is to stop has its input closed, then gets SIGTERM after
+// exitGrace, and SIGKILL after termGrace more.
+const (
+	exitGrace = 500 * time.Millisecond
+	termGrace = 2 * time.Second
+	// drainTime is how long the pipes are still read after the process has
+	// exited. They do not end by themselves while a grandchild holds them.
+	drainTime = 100 * time.Millisecond
+)
+
+// ErrNotSent reports that the process has got no part of a message.
+var ErrNotSent = errors.New("the message was not sent")
+
+// Process is one running server, with whatever it has started in turn.
+type Process struct {
+	cmd    *exec.Cmd
+	stdin  *os.File
+	writes chan write
+	output output
+
+	exited chan struct{} // the process itself has exited
+	ended  context.Context
+	end    context.CancelCauseFunc
+	stop   func()
+}
+
+type write struct {
+	line []byte
+	done chan error
+}
+
+// Start runs the command. It calls receive, from one goroutine, with each line
+// of output that may be a message, and receive reports whether it was one. All
+// other output goes to the log. The caller must call [Process.Stop] in the end.
+func Start(command Command, log *Log, receive func(line []byte) bool) (*Process, error) {
+	path, err := command.Locate()
+	if err != nil {
+		return nil, err
+	}
+	// We make the pipes ourselves, so that exec's Wait neither waits for them nor closes them.
+	var ours, theirs [3]*os.File
+	defer closeAll(theirs[:])
+	for i := range ours {
+		if ours[i], theirs[i], err = os.Pipe(); err != nil {
+			closeAll(ours[:])
+			return nil, err
+		}
+	}
+	ours[0], theirs[0] = theirs[0], ours[0]
+
+	cmd := exec.Command(path, command.Args...)
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = command.Dir, command.environment(), ownGroup()
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
+	p := &Process{cmd: cmd, stdin: ours[0], writes: make(chan write), exited: make(chan struct{})}
+	p.ended, p.end = context.WithCancelCause(context.Background())
+	p.stop = sync.OnceFunc(func() {
+		p.terminate()
+		closeAll(ours[:])
+	})
+	started := make(chan error)
+	go p.run(started)
+	if err := <-started; err != nil {
+		closeAll(ours[:])
+		return nil, fmt.Errorf("the program %q cannot be started: %w", command.Program, err)
+	}
+	p.output.log, p.output.pid = log, slog.Int("pid", cmd.Process.Pid)
+	go p.writeLines()
+	go p.watch(ours[1], ours[2], receive)
+	return p, nil
+}
+
+func closeAll(files []*os.File) {
+	for _, file := range files {
+		file.Close()
+	}
+}
+
+// run keeps its thread for the child's lifetime, because Linux sends the
+// parent-death signal when the starting thread ends: https://go.dev/issue/27505
+func (p *Process) run(started chan<- error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err := p.cmd.Start()
+	started <- err
+	if err == nil {
+		_ = p.cmd.Wait() // watch reads the outcome from ProcessState
+		close(p.exited)
+	}
+}
+
+// watch reads the output, and ends the process's context when no more can come.
+func (p *Process) watch(stdout, stderr *os.File, receive func([]byte) bool) {
+	stdoutDone, stderrDone := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stderrDone)
+		p.output.readErrors(stderr)
+	}()
+	go func() {
+		defer close(stdoutDone)
+		if err := p.output.readMessages(stdout, receive); err != nil {
+			p.end(err)
+		}
+	}()
+	select {
+	case <-p.exited:
+		closesWithin(stdoutDone, drainTime)
+	case <-stdoutDone:
+		if !closesWithin(p.exited, exitGrace) {
+			p.end(errors.New("the process closed its standard output"))
+			return
+		}
+	}
+	closesWithin(stderrDone, drainTime)
+	p.end(fmt.Errorf("the process ended with %s%s", p.cmd.ProcessState, p.LastWords()))
+}
+
+func closesWithin(done <-chan struct{}, wait time.Duration) bool {
+	select {
+	case <-done:
+		return true
+	case <-time.After(wait):
+		return false
+	}
+}
+
+// Ended returns a context that ends, with the reason as its cause, when the
+// process can send no more messages.
+func (p *Process) Ended() context.Context { return p.ended }
+
+// LastWords quotes the latest output that was no message, as a clause to end a sentence with.
+func (p *Process) LastWords() string { return p.output.lastWords() }
+
+// Send writes one message, which must be valid JSON and is changed in place.
+// If the context ends first, the line is still written whole or not at all.
+func (p *Process) Send(ctx context.Context, message []byte) error {
+	// JSON has line breaks only as white space, where a space does as well.
+	for i, c := range message {
+		if c == '\n' || c == '\r' {
+			message[i] = ' '
+		}
+	}
+	w := write{append(message, '\n'), make(chan error, 1)}
+	select {
+	case p.writes <- w:
+	case <-p.ended.Done():
+		return fmt.Errorf("%w: %w", ErrNotSent, context.Cause(p.ended))
+	case <-ctx.Done():
+		return fmt.Errorf("%w: %w", ErrNotSent, ctx.Err())
+	}
+	select {
+	case err := <-w.done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (p *Process) writeLines() {
+	for {
+		select {
+		case <-p.ended.Done():
+			return
+		case w := <-p.writes:
+			n, err := p.stdin.Write(w.line)
+			if err != nil {
+				// The usual reason is an exit, whose status says more than "broken pipe".
+				closesWithin(p.ended.Done(), exitGrace)
+				p.end(errors.New("the process closed its standard input"))
+				err = context.Cause(p.ended)
+				if n == 0 {
+					err = fmt.Errorf("%w: %w", ErrNotSent, err)
+				}
+			}
+			w.done <- err
+		}
+	}
+}
+
+// Stop ends the process and its process group, and returns when they are gone.
+func (p *Process) Stop() { p.stop() }
+
+func (p *Process) terminate() {
+	p.stdin.Close()
+	closesWithin(p.exited, exitGrace)
+	askGroupToExit(p.cmd.Process)
+	for deadline := time.Now().Add(termGrace); groupRuns(p.cmd.Process) && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+	killGroup(p.cmd.Process)
+	<-p.exited
+}

@@ -1,0 +1,203 @@
+package translate
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+const (
+	// maxRounds bounds how often a modern server may answer a legacy client's request with input_required.
+	maxRounds = 32
+	// roundPause precedes a retry for which the server asked no question, and so only wants time.
+	roundPause = 250 * time.Millisecond
+)
+
+// paramsOf adds the keys of _meta that describe our hop to the server.
+func (s *Server) paramsOf(f *flight, id []byte) message.Object {
+	meta := slices.Clip(f.Meta)
+	add := func(key string, value []byte) { meta = append(meta, message.Field{Name: key, Value: value}) }
+	if f.WantsProgress {
+		add(call.MetaProgress, id)
+	}
+	if f.modern {
+		add(call.MetaVersion, message.String(call.ModernVersion))
+		add(call.MetaCapabilities, s.requestCapabilities(f.Client).JSON())
+		if f.Client.Info != nil {
+			add(call.MetaClientInfo, f.Client.Info)
+		}
+		if f.Client.LogLevel != "" {
+			add(call.MetaLogLevel, message.String(f.Client.LogLevel))
+		}
+	}
+	if len(meta) == 0 {
+		return f.Params
+	}
+	return call.Set(f.Params, "_meta", meta.JSON())
+}
+
+// call serves one request of a client, and returns an answer of the client's era.
+func (c *conn) call(ctx context.Context, r *call.Request) (answer call.Answer, err error) {
+	crossesEras := c.modern != r.Client.Modern
+	// A shared server would list every caller's tasks.
+	if strings.HasPrefix(r.Method, "tasks/") && crossesEras || r.Method == call.ListTasks && c.server.config.Shared {
+		return call.NoMethod(r.Method), nil
+	}
+	if crossesEras {
+		r = r.Without("task")
+	}
+	if mismatch := c.checkParamHeaders(r); mismatch != nil {
+		return *mismatch, nil
+	}
+	switch {
+	case c.modern && r.Client.Modern:
+		answer, err = c.callModernForModern(ctx, r)
+	case c.modern:
+		answer, err = c.callModernForLegacy(ctx, r)
+	default:
+		answer, err = c.callLegacy(ctx, r)
+	}
+	if r.Method == message.ListTools && answer.Result != nil {
+		c.mirrors.learnPage(answer.Result)
+	}
+	return answer, err
+}
+
+func (c *conn) callLegacy(ctx context.Context, r *call.Request) (call.Answer, error) {
+	if r.Client.Modern {
+		// Our own requestState never gets here. Sent on without it, the call would run a second time.
+		if call.Has(r.Params, "requestState") {
+			return call.UnknownState(), nil
+		}
+		r = r.Without("inputResponses", "requestState")
+	}
+	if err := c.lowerLogLevel(ctx, r); err != nil {
+		return call.Answer{}, err
+	}
+	answer, err := c.request(ctx, r)
+	if err != nil || !r.Client.Modern {
+		return answer, err
+	}
+	return modernized(answer, r.Method), nil
+}
+
+// lowerLogLevel has a legacy server send at least the log messages that r's client
+// wants. The level is never raised, since we filter for each client.
+func (c *conn) lowerLogLevel(ctx context.Context, r *call.Request) error {
+	level := r.Client.LogLevel
+	if level == "" || !call.Has(c.description.Capabilities, "logging") {
+		return nil
+	}
+	return c.change(ctx, func() error {
+		if c.logLevel != "" && call.Severity(c.logLevel) <= call.Severity(level) {
+			return nil
+		}
+		_, err := c.request(ctx, r.Aside(call.SetLogLevel, message.Object{{Name: "level", Value: message.String(level)}}))
+		if err == nil {
+			c.logLevel = level
+		}
+		return err
+	})
+}
+
+// modernized adds what revision 2026-07-28 requires of an answer, and replaces the codes that it forbids:
+// https://modelcontextprotocol.io/specification/2026-07-28/changelog
+func modernized(answer call.Answer, method string) call.Answer {
+	switch answer.Code() {
+	case call.CodeNoResource:
+		return answer.WithCode(call.CodeInvalidParams)
+	case call.CodeOpenURL:
+		return answer.WithCode(call.CodeInternal)
+	}
+	result, err := message.ParseObject(answer.Result)
+	if err != nil {
+		return answer
+	}
+	result = call.Default(result, "resultType", []byte(`"complete"`))
+	if message.KindListedBy(method) != "" || method == message.ReadResource {
+		result = call.Default(call.Default(result, "ttlMs", []byte("0")), "cacheScope", []byte(`"private"`))
+	}
+	return call.Answer{Result: result.JSON()}
+}
+
+func (c *conn) callModernForModern(ctx context.Context, r *call.Request) (call.Answer, error) {
+	// A client can send an answer to a question that was never asked.
+	if responses := call.Object(r.Params.Get("inputResponses")); len(responses) > 0 && !c.server.offers(call.ListRoots) {
+		responses = slices.DeleteFunc(responses, func(response message.Field) bool {
+			fields := call.Object(response.Value)
+			return len(call.Without(fields, "roots")) != len(fields)
+		})
+		r = r.With("inputResponses", responses.JSON())
+	}
+	answer, err := c.request(ctx, r)
+	if result := call.Object(answer.Result); call.Text(result, "resultType") == "input_required" {
+		for _, question := range call.Object(result.Get("inputRequests")) {
+			if method := call.Text(call.Object(question.Value), "method"); !c.server.offers(method) {
+				return cannotAsk(method), nil
+			}
+		}
+	}
+	return answer, err
+}
+
+func cannotAsk(method string) call.Answer {
+	return call.Errorf(call.CodeInternal, "The MCP server needs %s to go on, but this client has not declared that capability, or the gateway does not offer it.", message.Quote(method))
+}
+
+// callModernForLegacy plays the client's part in https://modelcontextprotocol.io/specification/2026-07-28/basic/patterns/mrtr
+func (c *conn) callModernForLegacy(ctx context.Context, r *call.Request) (call.Answer, error) {
+	r = r.Without("inputResponses", "requestState")
+	round := r
+	for range maxRounds {
+		answer, err := c.requestWithParamHeaders(ctx, round)
+		result := call.Object(answer.Result)
+		if err != nil || len(result) == 0 {
+			return answer, err
+		}
+		if call.Text(result, "resultType") != "input_required" {
+			result = call.WithoutMeta(call.Without(result, "resultType", "ttlMs", "cacheScope"), call.MetaServerInfo)
+			return call.Answer{Result: result.JSON()}, nil
+		}
+		round = r
+		if call.Has(result, "requestState") {
+			round = round.With("requestState", result.Get("requestState"))
+		}
+		questions := call.Object(result.Get("inputRequests"))
+		if len(questions) == 0 {
+			pause(ctx, roundPause)
+			continue
+		}
+		responses, failed := c.askAll(ctx, r, questions)
+		if failed != nil {
+			return *failed, ctx.Err()
+		}
+		round = round.With("inputResponses", responses.JSON())
+	}
+	return call.Errorf(call.CodeInternal, "The MCP server still wanted more input after %d rounds.", maxRounds), nil
+}
+
+// askAll puts a modern server's questions to a legacy client, one at a time.
+func (c *conn) askAll(ctx context.Context, r *call.Request, questions message.Object) (responses message.Object, failed *call.Answer) {
+	for _, entry := range questions {
+		question := call.Object(entry.Value)
+		method, params := call.Text(question, "method"), call.Object(question.Get("params"))
+		if r.Ask == nil || !c.server.mayAsk(r.Client, method, params) {
+			return nil, new(cannotAsk(method))
+		}
+		if call.Text(params, "mode") == "url" { // the legacy revision requires an id here
+			params = call.Default(params, "elicitationId", message.String(rand.Text()))
+		}
+		reply, _ := r.Ask(ctx, method, params)
+		if reply.Result == nil {
+			// The modern revision has no way to pass an error back to the server.
+			return nil, new(call.Errorf(call.CodeInternal, "The MCP server needs %s to go on, and the client gave no result: %s", method, call.Text(call.Object(reply.Error), "message")))
+		}
+		responses = append(responses, message.Field{Name: entry.Name, Value: reply.Result})
+	}
+	return responses, nil
+}
