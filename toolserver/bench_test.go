@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -64,7 +65,7 @@ func BenchmarkShelf(b *testing.B) {
 				benchCall(b, handler, "search_library", func(int) string { return `{"scope":"lugha","query":"الله"}` })
 			})
 			b.Run("20 pages", func(b *testing.B) {
-				long := longBooks(b, books)
+				long := slices.DeleteFunc(allBooks(b, books), func(stored library.Book) bool { return stored.Pages < 20 })
 				benchCall(b, handler, "shamela_get_pages_range", func(i int) string {
 					stored := long[i%len(long)]
 					return fmt.Sprintf(`{"book_id":%d,"start_page_id":%d,"count":20}`, stored.ID, 1+i*37%(stored.Pages-19))
@@ -137,37 +138,38 @@ func importShelf(b *testing.B, path string, pages int) {
 		total, megabytes, megabytes/wall.Seconds(), megabytes/cpu.Seconds(), peakMemory()/1e6, stored.Size()/1e6)
 }
 
-func longBooks(b *testing.B, books *library.Follower) (long []library.Book) {
-	err := books.Read(b.Context(), func(v library.View) error {
-		all, err := v.Books(b.Context(), 0, 10_000)
-		for _, stored := range all {
-			if stored.Pages >= 20 {
-				long = append(long, stored)
-			}
-		}
+func allBooks(b *testing.B, books server.Reader) (all []library.Book) {
+	err := books.Read(b.Context(), func(v library.View) (err error) {
+		all, err = v.Books(b.Context(), 0, math.MaxInt32)
 		return err
 	})
 	if err != nil {
 		b.Fatal(err)
 	}
-	return long
+	return all
+}
+
+// callTool returns the body of the response to a call, which must succeed.
+func callTool(b *testing.B, handler http.Handler, tool, arguments string) []byte {
+	request := httptest.NewRequest(http.MethodPost, "/mcp", strings.NewReader(
+		`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"`+tool+`","arguments":`+arguments+`}}`))
+	request.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}
+	response := httptest.NewRecorder()
+	handler.ServeHTTP(response, request)
+	if !bytes.Contains(response.Body.Bytes(), []byte("structuredContent")) {
+		b.Fatal(response.Body)
+	}
+	return response.Body.Bytes()
 }
 
 // benchCall reports CPU time too, which a busy machine disturbs less.
 func benchCall(b *testing.B, handler http.Handler, tool string, arguments func(i int) string) {
 	var walls, cpus []time.Duration
 	for i := 0; b.Loop(); i++ {
-		request := httptest.NewRequest(http.MethodPost, "/mcp", strings.NewReader(
-			`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"`+tool+`","arguments":`+arguments(i)+`}}`))
-		request.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}
-		response := httptest.NewRecorder()
 		watch := startStopwatch()
-		handler.ServeHTTP(response, request)
+		callTool(b, handler, tool, arguments(i))
 		wall, cpu := watch()
 		walls, cpus = append(walls, wall), append(cpus, cpu)
-		if !bytes.Contains(response.Body.Bytes(), []byte("structuredContent")) {
-			b.Fatal(response.Body)
-		}
 	}
 	b.ReportMetric(percentile(walls, 50), "p50-ms")
 	b.ReportMetric(percentile(walls, 95), "p95-ms")

@@ -51,5 +51,27 @@ func (c Command) listBooks(ctx context.Context, args []string) error {
 		name := strings.TrimSuffix(b.Title+" — "+b.Author, " — ")
 		say(table, "%d\t%d\t%d\t%s\t%s\t%s\n", b.ID, b.Pages, b.Titles, died, strings.Join(b.Scopes, ","), name)
 	}
-	return table.Flush()
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	c.noteBooks(books, func(b library.Book) bool { return b.AutoNumbered },
+		"Numbered automatically, so results give no printed page")
+	c.noteBooks(books, func(b library.Book) bool { return b.NeedsImport },
+		"Imported by an older toolserver. These are served, but their page numbers are unchecked and may be wrong.\n"+
+			"Import them again to get checked pages and page ranges, editions, corrected authors and headings, endnotes as\n"+
+			"footnotes, and searches that allow for hamza spellings, footnote marks and attached prefixes")
+	return nil
+}
+
+// noteBooks prints a note under the table, with the ids of the books to which it applies.
+func (c Command) noteBooks(books []library.Book, applies func(library.Book) bool, note string) {
+	var ids []string
+	for _, b := range books {
+		if applies(b) {
+			ids = append(ids, strconv.Itoa(b.ID))
+		}
+	}
+	if len(ids) > 0 {
+		say(c.Stdout, "\n%s. Ids: %s\n", note, strings.Join(ids, ", "))
+	}
 }

@@ -54,10 +54,10 @@ type importRun struct {
 	path    string
 	scopes  []string
 	bar     *progressbar.ProgressBar
-	library *library.Library // opened for the first book, so that a run without one makes no file
+	library *library.Library // opened for the first book, so that a run that finds no book creates no file
 }
 
-// all goes on past a source that is no book, and stops if the library fails.
+// all imports the sources. It skips one that is not a book, and stops if the library fails.
 func (r *importRun) all(ctx context.Context, sources []book.Source) (err error) {
 	defer func() {
 		_ = r.bar.Clear()
@@ -91,7 +91,7 @@ type reading struct {
 	err    error
 }
 
-// readAhead parses the next book while the last is stored, so at most two are in memory.
+// readAhead parses the next book while the previous one is being stored, so at most two are in memory.
 func readAhead(sources []book.Source, done <-chan struct{}) <-chan reading {
 	readings := make(chan reading)
 	go func() {

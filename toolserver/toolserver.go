@@ -1,5 +1,5 @@
 // Package toolserver is the command line of the MCP server that ships with the
-// gate: serve, import and books. It knows nothing of keys, tiers or limits.
+// gate: serve, import, books and remove. It knows nothing of keys, tiers or limits.
 package toolserver
 
 import (
@@ -29,6 +29,8 @@ var usage = `toolserver serves a library of classical Arabic books over MCP.
       Add or replace books: OpenITI mARkdown or Shamela HTML, as files or folders.
   toolserver books  --library FILE [--json]
       List the books.
+  toolserver remove --library FILE ID...
+      Remove the books with these ids. The other books keep theirs.
   toolserver --version
 
 Scopes: ` + strings.Join(library.Scopes, ", ") + "\n"
@@ -76,6 +78,8 @@ func (c Command) dispatch(ctx context.Context, args []string) error {
 		return c.importBooks(ctx, args[1:])
 	case "books":
 		return c.listBooks(ctx, args[1:])
+	case "remove":
+		return c.removeBooks(ctx, args[1:])
 	case "--version", "-version", "version":
 		say(c.Stdout, "toolserver %s\n", c.Version)
 		return nil

@@ -42,6 +42,10 @@ func TestCommandLines(t *testing.T) {
 		{"import --library l.db --scope fiqh a", 2, "one of: hadith-primary"},
 		{"import --library l.db --scope lugha", 2, "a file or a folder"},
 		{"import --library l.db --scope lugha -- -a --json", 1, "not imported: --json: no such file"},
+		{"remove 1", 2, "needs --library"},
+		{"remove --library l.db", 2, "needs the id of a book"},
+		{"remove --library l.db first", 2, `"first" is not the id of a book`},
+		{"remove --library l.db 1", 1, "no such file"},
 		{"books", 2, "needs --library"},
 		{"books --library l.db", 1, "no such file"},
 	} {
@@ -72,4 +76,19 @@ func TestImportGoesOnPastWhatIsNoBook(t *testing.T) {
 	if len(books) != 2 || books[0].Title != "الأول" || strings.Join(books[0].Scopes, " ") != "tafsir" {
 		t.Errorf("got %+v", books)
 	}
+}
+
+func TestRemoveIsAllOrNothingAndNeverFreesAnID(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, name := range []string{"a", "b", "c"} {
+		booktest.Write(t, "shelf/"+name, booktest.OpenITI("كتاب "+name, "# نص"))
+	}
+	want(t.Context(), t, "import --library l.db --scope lugha shelf", 0, "added book 3")
+	want(t.Context(), t, "remove --library l.db 1 9", 1, "book 9: not found, so nothing was removed")
+	want(t.Context(), t, "remove --library l.db 3 1 3", 0, "removed book 1: كتاب a\nremoved book 3: كتاب c\n")
+	books := harness.Decode[[]library.Book](t, want(t.Context(), t, "books --json --library l.db", 0))
+	if len(books) != 1 || books[0].ID != 2 {
+		t.Errorf("got %+v", books)
+	}
+	want(t.Context(), t, "import --library l.db --scope lugha shelf/c", 0, "added book 4")
 }

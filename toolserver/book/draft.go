@@ -1,6 +1,7 @@
 package book
 
 import (
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -9,7 +10,7 @@ import (
 )
 
 // Page sizes in characters. Text without page numbers is cut into readable pages.
-// A numbered page is cut only when it is so long that markers must be missing.
+// A numbered page is cut only when it is too long to serve in one piece.
 const (
 	readablePage      = 2000
 	longestUnnumbered = 3000
@@ -21,7 +22,7 @@ func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) ||
 // prose collects text with one space between words and one newline between paragraphs.
 type prose struct {
 	text []byte
-	gap  byte // the separator owed before the next word, or 0
+	gap  byte // the separator to write before the next word, or 0
 }
 
 func (p *prose) write(text string) {
@@ -43,7 +44,7 @@ func (p *prose) write(text string) {
 func (p *prose) endParagraph() { p.gap = '\n' }
 
 // draft is a book being read: its text in one piece, and where in it the pages
-// and headings lie. Both formats write to one, so they are paged alike.
+// and headings lie. The readers of both formats fill one, so both are cut into pages alike.
 type draft struct {
 	prose
 	pages    []draftPage
@@ -54,6 +55,7 @@ type draftPage struct {
 	end     int // byte offset in the text
 	part    string
 	printed int
+	within  Range
 	foot    string
 }
 
@@ -62,19 +64,29 @@ type draftHeading struct {
 	level      int
 }
 
-// endPage ends a page at the text written so far.
-func (d *draft) endPage(part string, printed int, foot string) {
-	d.pages = append(d.pages, draftPage{len(d.text), part, printed, foot})
-}
+// The levels of the headings that lie below every chapter, whatever level the file gives them.
+const (
+	deepestChapter = 10
+	entryLevel     = 11 // a biography or a dictionary's entry
+	numberLevel    = 12 // only the number of a hadith or a paragraph
+)
+
+// itemNumber matches a heading such as "15 -" or "3/15-". Files converted from Shamela
+// give these the same level as the chapters, which would end a chapter at its first hadith.
+var itemNumber = regexp.MustCompile(`^\p{Nd}[\p{Nd}/ ]*-$`)
 
 // headingSince makes a heading of the text written since the offset start.
 func (d *draft) headingSince(start, level int) {
 	if start < len(d.text) && (d.text[start] == ' ' || d.text[start] == '\n') {
 		start++
 	}
-	if start < len(d.text) {
-		d.headings = append(d.headings, draftHeading{start, len(d.text), level})
+	if start == len(d.text) {
+		return
 	}
+	if itemNumber.Match(d.text[start:]) {
+		level = numberLevel
+	}
+	d.headings = append(d.headings, draftHeading{start, len(d.text), level})
 }
 
 // finish cuts the text into the book's pages and places the headings on them.
@@ -88,21 +100,43 @@ func (d *draft) finish(b *Book) (*Book, error) {
 		if start == page.end && page.foot == "" {
 			continue
 		}
-		for _, end := range page.cuts(text, start) {
+		empty := Page{Part: page.part, Printed: page.printed, Range: page.within}
+		for _, end := range page.cuts(text[:page.end], start) {
 			start = skipGap(text, start, end)
-			b.Pages = append(b.Pages, Page{Part: page.part, Printed: page.printed, Body: text[start:end]})
+			b.Pages = append(b.Pages, empty)
+			// A page that ends where a heading starts has the line break before that heading.
+			b.Pages[len(b.Pages)-1].Body = strings.TrimRight(text[start:end], " \n")
 			for ; len(headings) > 0 && headings[0].start < end; headings = headings[1:] {
 				h := headings[0]
-				b.Headings = append(b.Headings, Heading{oneLine(text[h.start:h.end]), h.level, len(b.Pages), h.start == start})
+				b.Headings = append(b.Headings, Heading{h.title(text), h.level, len(b.Pages), h.start == start, h.start - start})
 			}
 			start = end
 		}
-		b.Pages[len(b.Pages)-1].Foot = page.foot
+		// Footnotes that are too long for one page go on in pages without a body.
+		footStart := 0
+		for i, end := range page.cuts(page.foot, 0) {
+			if i > 0 {
+				b.Pages = append(b.Pages, empty)
+			}
+			b.Pages[len(b.Pages)-1].Foot = page.foot[skipGap(page.foot, footStart, end):end]
+			footStart = end
+		}
 	}
 	if len(b.Pages) == 0 {
 		return nil, errNoText
 	}
 	return b, nil
+}
+
+// title is the heading's text. An entry's line often holds the whole entry, so only
+// its first words, which are the name, become the title.
+func (h draftHeading) title(text string) string {
+	const longestEntryTitle = 80 // characters
+	title := oneLine(text[h.start:h.end])
+	if h.level == entryLevel {
+		return arabic.Shorten(title, longestEntryTitle)
+	}
+	return title
 }
 
 // continuesIn reports whether next is more of the same printed page. Many files
@@ -111,9 +145,8 @@ func (p draftPage) continuesIn(next draftPage) bool {
 	return p.printed != 0 && p.printed == next.printed && p.part == next.part && p.foot == ""
 }
 
-// cuts returns the ends of the pieces that the page is served in: one, unless it is too long.
+// cuts returns the ends of the pieces in which text[start:] is served: one, unless it is too long.
 func (p draftPage) cuts(text string, start int) []int {
-	text = text[:p.end]
 	longest := longestNumbered
 	if p.printed == 0 {
 		longest = longestUnnumbered

@@ -13,7 +13,7 @@ import (
 )
 
 // Find lists the books in the given files and folders, at any depth, leaving out
-// hidden files. What is no book is listed too, and its Read says why. Shamela
+// hidden files. A file that is not a book is listed too, and its Read says why. Shamela
 // files that share a folder and a card are the volumes of one book, unless they are copies.
 func Find(paths []string) []Source {
 	f := finder{seen: map[string]bool{}, byCard: map[volumeKey]int{}, openings: map[opening]bool{}}
@@ -33,15 +33,15 @@ func Find(paths []string) []Source {
 
 type finder struct {
 	sources  []Source
-	seen     map[string]bool   // real paths, against links that loop or repeat
+	seen     map[string]bool   // resolved paths, so that symbolic links cannot loop or repeat a file
 	byCard   map[volumeKey]int // index in sources
 	openings map[opening]bool
-	cardless []Source // named like volumes, with no card to say of what
+	cardless []Source // files named like volumes, without a card that says of which book
 }
 
 type volumeKey struct {
 	folder string
-	card   card
+	book   identity
 }
 
 // opening is how a volume starts. A second file that starts alike is a copy, not another volume.
@@ -88,7 +88,7 @@ func (f *finder) addFile(file Source) {
 	if kind == shamela {
 		_ = export.readVolume(head, "") // the head ends anywhere, and only the card is wanted
 	}
-	key := volumeKey{filepath.Dir(file.Path), export.card}
+	key := volumeKey{filepath.Dir(file.Path), export.card.identity}
 	start := opening{key, sha256.Sum256([]byte(export.opening()))}
 	isCopy := len(export.pages) > 0 && f.openings[start]
 	f.openings[start] = true
@@ -98,7 +98,7 @@ func (f *finder) addFile(file Source) {
 	}
 	switch {
 	case isCopy:
-	case key.card != card{}:
+	case key.book != identity{}:
 		f.byCard[key] = len(f.sources)
 	case volumeNumber(file.Path) > 0 && strings.HasPrefix(strings.ToLower(filepath.Ext(file.Path)), ".htm"):
 		f.cardless = append(f.cardless, file)

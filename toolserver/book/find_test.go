@@ -42,8 +42,8 @@ func TestVolumesInAFolderAreOneBook(t *testing.T) {
 	})
 	equal(t, refused, map[string]string{})
 	equal(t, len(books), 4)
-	equal(t, books["big"].Pages, []Page{{"المقدمة", 1, "تقديم", ""}, {"2", 1, "ثان", ""}, {"10", 1, "عاشر", ""}})
-	equal(t, books["big"].Headings, []Heading{{"ثان", 1, 2, true}})
+	equal(t, books["big"].Pages, []Page{{Part: "المقدمة", Printed: 1, Body: "تقديم"}, {Part: "2", Printed: 1, Body: "ثان"}, {Part: "10", Printed: 1, Body: "عاشر"}})
+	equal(t, books["big"].Headings, []Heading{{"ثان", 1, 2, true, 0}})
 	equal(t, books["102"].Title, "الثاني")
 	equal(t, books["0001Untitled.Book-ara1"].Title, "0001Untitled.Book-ara1")
 }
@@ -56,7 +56,7 @@ func TestACopyIsNoVolumeAndAVolumeGetsNoInventedNumber(t *testing.T) {
 	})
 	equal(t, books["small"], mustParse(t, whole))
 	equal(t, books["small (1)"], mustParse(t, whole))
-	equal(t, books["big"].Pages, []Page{{"المقدمة", 1, "تقديم", ""}, {"الكتاب", 1, "نص", ""}})
+	equal(t, books["big"].Pages, []Page{{Part: "المقدمة", Printed: 1, Body: "تقديم"}, {Part: "الكتاب", Printed: 1, Body: "نص"}})
 }
 
 func TestWhatIsNoBookIsRefusedWithTheReason(t *testing.T) {

@@ -16,6 +16,10 @@ func checkInvariants(t *testing.T, b *Book) {
 		if page.Body+page.Foot == "" || page.Printed < 0 || utf8.RuneCountInString(page.Body) > longestNumbered {
 			t.Fatalf("page %d is %+v", i+1, page)
 		}
+		hasBoth := page.Printed > 0 && page.Range != Range{}
+		if hasBoth || page.Range.Last > 0 && page.Range.First >= page.Range.Last {
+			t.Fatalf("page %d has the number %d and the range %v", i+1, page.Printed, page.Range)
+		}
 		for _, text := range []string{page.Body, page.Foot, page.Part} {
 			if !utf8.ValidString(text) || text != strings.TrimFunc(text, isBlank) {
 				t.Fatalf("page %d has %q", i+1, text)
@@ -28,7 +32,7 @@ func checkInvariants(t *testing.T, b *Book) {
 			t.Fatalf("%+v follows a heading on page %d of %d", h, previous, len(b.Pages))
 		}
 		first, _ := utf8.DecodeRuneInString(h.Text)
-		if at := strings.IndexRune(b.Pages[h.Page-1].Body, first); at < 0 || h.AtTop && at > 0 {
+		if !strings.HasPrefix(b.Pages[h.Page-1].Body[h.Offset:], string(first)) || h.AtTop != (h.Offset == 0) {
 			t.Fatalf("%+v is not on its page, %q", h, b.Pages[h.Page-1].Body)
 		}
 		previous = h.Page

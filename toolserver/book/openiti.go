@@ -1,6 +1,7 @@
 package book
 
 import (
+	"cmp"
 	"errors"
 	"regexp"
 	"slices"
@@ -16,20 +17,8 @@ const (
 	headerEnd    = "#META#Header#End#"
 )
 
-// The header's fields in each dialect, in lower case, without their numbers and in order of preference.
-var (
-	titleFields  = []string{"booktitle", "bk", "title", "الكتاب", "العنوان", "عنوان الكتاب", "title_short"}
-	authorFields = []string{"authorname", "auth", "author", "المؤلف", "authoraka"}
-	diedFields   = []string{"authordied", "ad", "higrid", "المتوفى"}
-	emptyValues  = []string{"", "NODATA", "NOTGIVEN", "NOCODE", "None"}
-)
-
-var (
-	// structureTag opens a paragraph: "#", a heading's "### ||", or a tag that is no heading.
-	structureTag = regexp.MustCompile(`^(?:#+ *(?:\|[A-Z]+\||(\|+)|ENDNOTES#|\$[A-Z_]+\$|\$+|@ RAW)? *(?:(?:AUTO|CHECK)\b *)?)+`)
-	// pageBreak, unlike a page marker, stands at the start of the page that it names.
-	pageBreak = regexp.MustCompile(`^\[ *ص *: *(\p{Nd}+) *\]$`)
-)
+// structureTag opens a paragraph: "#", a heading's "### ||", an entry's "### $", or a tag that starts neither.
+var structureTag = regexp.MustCompile(`^(?:#+ *(?:\|[A-Z]+\||(\|+)|ENDNOTES#|(\$[A-Z_]+\$|\$+)|@ RAW)? *(?:(?:AUTO|CHECK)\b *)?)+`)
 
 // parseOpenITI reads a book in OpenITI mARkdown. Its title is empty if the header has none.
 func parseOpenITI(source string) (*Book, error) {
@@ -37,78 +26,121 @@ func parseOpenITI(source string) (*Book, error) {
 	if !found {
 		return nil, errors.New("its header has no " + headerEnd + " line")
 	}
-	var r openITIReader
-	var paragraph []string
-	for line := range strings.FieldsFuncSeq(body, isLineEnd) {
-		line = strings.TrimLeftFunc(line, isBlank)
-		line, continues := strings.CutPrefix(line, "~~")
-		afterHeading := len(paragraph) > 0 && strings.HasPrefix(paragraph[0], "###")
-		if !continues && (afterHeading || strings.HasPrefix(line, "#")) {
-			r.paragraph(strings.Join(paragraph, " "))
-			paragraph = paragraph[:0]
-		}
-		paragraph = append(paragraph, line)
+	text, endnotes := cutEndnotes(splitParagraphs(body))
+	confirmBreaks(text)
+	r := openITIReader{chapterLevels: map[string]int{}}
+	for _, p := range text {
+		r.addParagraph(p)
 	}
-	r.paragraph(strings.Join(paragraph, " "))
-	r.pageMarker(r.part, 0)
+	r.pages = numberPages(r.marks, r.headings, len(r.text))
+	r.attachNotes(readEndnotes(endnotes))
 	return r.finish(parseHeader(header))
 }
 
 func isLineEnd(r rune) bool { return r == '\n' || r == '\r' }
 
 func parseHeader(header string) *Book {
-	fields := map[string]string{}
+	labelled, isAuto := fields{}, false
 	for line := range strings.FieldsFuncSeq(header, isLineEnd) {
 		line, isMeta := strings.CutPrefix(oneLine(line), metaPrefix)
-		name, value, _ := strings.Cut(line, ":")
-		name, value = strings.TrimLeft(strings.ToLower(oneLine(name)), "0123456789."), strings.Trim(value, ": ")
-		if isMeta && fields[name] == "" && !slices.Contains(emptyValues, value) {
-			fields[name] = value
+		// authinf is the author's biography, whose words say nothing of this edition.
+		if !isMeta || strings.HasPrefix(line, " authinf") {
+			continue
+		}
+		isAuto = isAuto || autoNumbered.MatchString(line)
+		// A whole Shamela card may stand in one line, with ¶ for its line ends.
+		for part := range strings.SplitSeq(line, "¶") {
+			labelled.add(part)
 		}
 	}
-	first := func(names []string) string {
-		for _, name := range names {
-			if fields[name] != "" {
-				return fields[name]
-			}
-		}
-		return ""
+	return &Book{
+		Title: labelled.first(titleLabels...), Author: labelled.first(authorLabels...), Died: labelled.died(),
+		Edition: labelled.edition(), AutoNumbered: isAuto,
 	}
-	author := first(authorFields)
-	return &Book{Title: first(titleFields), Author: author, Died: yearOfDeath(first(diedFields), author+fields["المؤلف"]+"("+fields["date"])}
+}
+
+// paragraph is a paragraph or a heading without its markup.
+type paragraph struct {
+	pieces      []piece // at least one
+	level       int     // 0 unless it is a heading
+	startsNotes bool    // the editor's endnotes start here
+}
+
+// splitParagraphs joins the lines of each paragraph, and parses its tags.
+func splitParagraphs(body string) (paragraphs []paragraph) {
+	var lines []string
+	for line := range strings.FieldsFuncSeq(body, isLineEnd) {
+		line = strings.TrimLeftFunc(line, isBlank)
+		line, continues := strings.CutPrefix(line, "~~")
+		afterHeading := len(lines) > 0 && strings.HasPrefix(lines[0], "###")
+		if !continues && (afterHeading || strings.HasPrefix(line, "#") || startsUntaggedNote(line)) {
+			paragraphs = append(paragraphs, parseParagraph(strings.Join(lines, " ")))
+			lines = lines[:0]
+		}
+		lines = append(lines, line)
+	}
+	return append(paragraphs, parseParagraph(strings.Join(lines, " ")))
+}
+
+func parseParagraph(text string) (p paragraph) {
+	if tag := structureTag.FindStringSubmatch(text); tag != nil {
+		text = text[len(tag[0]):]
+		p.startsNotes = strings.Contains(tag[0], endnotesWord)
+		switch bars, dollars := tag[1], tag[2]; {
+		case !strings.Contains(tag[0], "###"):
+		case bars != "":
+			p.level = min(len(bars), deepestChapter)
+		case dollars != "":
+			p.level = entryLevel
+		}
+	}
+	p.startsNotes = p.startsNotes || strings.HasPrefix(text, endnotesWord)
+	p.pieces = splitAtBreaks(splitAtPageMarkers(text))
+	return p
 }
 
 type openITIReader struct {
 	draft
-	part     string // the volume of the last page marker
-	labelled int    // how many pages a marker has given their volume
-	opened   int    // the page that a break has opened since the last marker, or 0
+	marks         []mark
+	chapterLevels map[string]int // for each of chapterWords, the level of the last heading that began with it
 }
 
-func (r *openITIReader) paragraph(text string) {
-	level := 0
-	if tag := structureTag.FindStringSubmatch(text); tag != nil {
-		text = text[len(tag[0]):]
-		if strings.Contains(tag[0], "###") {
-			level = len(tag[1])
-		}
-	}
-	pieces := splitAtPageMarkers(text)
-	if page := pageBreak.FindStringSubmatch(strings.TrimSpace(pieces[0].text)); level > 0 && page != nil {
-		r.breakPage(arabic.Number(page[1]))
-		pieces[0].text, level = "", 0
-	}
+func (r *openITIReader) addParagraph(p paragraph) {
 	r.endParagraph()
 	start := len(r.text)
-	for _, piece := range pieces {
+	for _, piece := range p.pieces {
 		r.write(piece.text)
-		if piece.endsPage {
-			r.pageMarker(volumeName(piece.volume), piece.page)
+		switch piece.mark.kind {
+		case noMark:
+		case possibleBreak:
+			r.write(piece.breakText)
+		default:
+			piece.mark.offset = len(r.text)
+			r.marks = append(r.marks, piece.mark)
+			r.write(" ")
 		}
 	}
-	if level > 0 {
-		r.headingSince(start, level)
+	if p.level > 0 {
+		r.headingSince(start, r.levelOf(string(r.text[start:]), p.level))
 	}
+}
+
+var chapterWords = []string{"كتاب", "باب", "فصل"}
+
+// levelOf corrects the level of a chapter that was tagged as an entry, as a numbered
+// chapter often is. It gets the level of the last chapter that began with the same word.
+func (r *openITIReader) levelOf(heading string, level int) int {
+	const enough = 30 // characters, to reach the first word after a number
+	words := arabic.Fold(heading[:arabic.Advance(heading, 0, enough)])
+	first := slices.IndexFunc(words, arabic.HasLetter)
+	if first < 0 || !slices.Contains(chapterWords, words[first]) {
+		return level
+	}
+	if level == entryLevel {
+		return cmp.Or(r.chapterLevels[words[first]], deepestChapter)
+	}
+	r.chapterLevels[words[first]] = level
+	return level
 }
 
 func volumeName(volume int) string {
@@ -116,31 +148,4 @@ func volumeName(volume int) string {
 		return ""
 	}
 	return strconv.Itoa(volume)
-}
-
-// breakPage ends the page before the one numbered next.
-func (r *openITIReader) breakPage(next int) {
-	printed := r.opened
-	if printed == 0 {
-		printed = max(0, next-1)
-	}
-	r.endPage("", printed, "")
-	r.opened = next
-}
-
-// pageMarker ends a page. Where breaks came since the last marker, this one names
-// the page on which that text began, and the breaks name the others.
-func (r *openITIReader) pageMarker(part string, printed int) {
-	if broken := r.pages[r.labelled:]; len(broken) > 0 {
-		if printed > 0 {
-			broken[0].printed = min(broken[0].printed, printed)
-		}
-		for i := range broken {
-			broken[i].part = part
-		}
-		printed = max(printed, r.opened)
-	}
-	r.endPage(part, printed, "")
-	r.write(" ")
-	r.part, r.labelled, r.opened = part, len(r.pages), 0
 }

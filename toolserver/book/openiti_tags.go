@@ -11,7 +11,7 @@ import (
 
 // inlineTag matches the markup that may stand anywhere in a paragraph.
 var inlineTag = regexp.MustCompile(`^(?:` + strings.Join([]string{
-	`PageV(\d+)P(\d+)[ABab]?`,
+	`Page(Beg|End)?V(\d[\dA-Z]*?)P(\d+)[ABab]?`,
 	`(ms[A-Z]?\d+|Milestone\d+)`,
 	`(</?[a-zA-Z][^<>]{0,200}>)`,
 	`@[A-Z]+@?\d*`, // quotations and named entities: @QB@, @QUR@029, @YD676
@@ -30,13 +30,13 @@ var inlineTag = regexp.MustCompile(`^(?:` + strings.Join([]string{
 const tagStarts = "PmM<@%$AE|!-~^#"
 
 // The groups of inlineTag.
-const volumeGroup, pageGroup, milestoneGroup, htmlGroup = 1, 2, 3, 4
+const edgeGroup, volumeGroup, pageGroup, milestoneGroup, htmlGroup = 1, 2, 3, 4, 5
 
-// piece is text without markup, up to a page marker or the paragraph's end.
+// piece is text without markup, up to a page number or the paragraph's end.
 type piece struct {
-	text         string
-	endsPage     bool
-	volume, page int
+	text      string
+	mark      mark   // the page number after the text, if there is one
+	breakText string // that number as the file has it, for a possibleBreak
 }
 
 // splitAtPageMarkers returns at least one piece.
@@ -58,10 +58,14 @@ func splitAtPageMarkers(paragraph string) []piece {
 		next, _ := utf8.DecodeRuneInString(rest)
 		switch {
 		case tag[pageGroup] != "":
-			pieces = append(pieces, piece{string(text), true, arabic.Number(tag[volumeGroup]), arabic.Number(tag[pageGroup])})
+			m := mark{kind: pageMarker, volume: strings.TrimLeft(tag[volumeGroup], "0"), page: arabic.Number(tag[pageGroup])}
+			if tag[edgeGroup] == "Beg" {
+				m.kind = pageBreak
+			}
+			pieces = append(pieces, piece{text: string(text), mark: m})
 			text = text[:0]
 		case tag[milestoneGroup] != "" && unicode.IsPunct(next):
-			// It was put, with a space, between a word and its punctuation.
+			// The milestone was inserted, with a space, between a word and its punctuation.
 			if n := len(text); n > 0 && text[n-1] == ' ' {
 				text = text[:n-1]
 			}

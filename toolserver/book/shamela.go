@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	errNoPages  = errors.New("it has no div.PageText, so it is no Shamela export")
+	errNoPages  = errors.New("it has no div.PageText, so it is not a Shamela export")
 	errCutShort = errors.New("it ends in the middle of a page")
 )
 
@@ -44,7 +44,7 @@ type element struct {
 }
 
 // shamelaReader reads the volumes of one export in turn. It works on tokens, since
-// an HTML parser would mend the exports' stray tags by moving text about.
+// an HTML parser would repair the exports' stray tags by moving text to other places.
 type shamelaReader struct {
 	draft
 	card card
@@ -198,7 +198,8 @@ func (r *shamelaReader) closeFrom(depth int) {
 	}
 }
 
-// onCard is false for a first page with a number: that volume has lost its card.
+// onCard reports whether the page being read is the card. A first page that has a
+// number is text: that volume has no card.
 func (r *shamelaReader) onCard() bool { return r.pagesSeen == 0 && !r.numbered }
 
 func (r *shamelaReader) closePage() {
@@ -206,7 +207,9 @@ func (r *shamelaReader) closePage() {
 		r.card = cmp.Or(r.card, parseCard(r.cardName, string(r.foot.text), string(r.text[r.start:])))
 		r.text = r.text[:r.start]
 	} else {
-		r.endPage(cmp.Or(r.volume(), r.defaultPart), arabic.Number(r.pageNumber), string(r.foot.text))
+		r.pages = append(r.pages, draftPage{
+			end: len(r.text), part: cmp.Or(r.volume(), r.defaultPart), printed: arabic.Number(r.pageNumber), foot: string(r.foot.text),
+		})
 	}
 	r.pagesSeen++
 	r.numbered, r.foot, r.partName, r.pageNumber, r.cardName = false, prose{}, "", "", ""
@@ -226,7 +229,8 @@ func (r *shamelaReader) volume() string {
 
 const volumeWord = "جـ "
 
-// opening describes the first pages, few enough to lie in a file's head.
+// opening describes the first pages, to recognise a copy of a volume. It uses so few
+// that they lie within the first headSize bytes of a file.
 func (r *shamelaReader) opening() string {
 	const enough = 3
 	pages := r.pages[:min(len(r.pages), enough)]
@@ -239,9 +243,11 @@ func (r *shamelaReader) opening() string {
 func (r *shamelaReader) book() (*Book, error) {
 	documentTitle, _, _ := strings.Cut(oneLine(r.documentTitle), " - "+volumeWord)
 	return r.finish(&Book{
-		Title:  cmp.Or(r.card.title, documentTitle),
-		Author: r.card.author,
-		Died:   yearOfDeath("", r.card.author),
+		Title:        cmp.Or(r.card.title, documentTitle),
+		Author:       r.card.author,
+		Died:         yearInName(r.card.author),
+		Edition:      r.card.edition,
+		AutoNumbered: r.card.autoNumbered,
 	})
 }
 

@@ -6,20 +6,30 @@ import (
 )
 
 // card is what the first page of each volume says of the book.
-type card struct{ title, author string }
+type card struct {
+	identity
+	edition      Edition
+	autoNumbered bool
+}
+
+// identity is the part of a card that all volumes of one book share.
+type identity struct{ title, author string }
 
 // parseCard reads a card's first title, the short name of the author beside it, and its "label: value" lines.
 func parseCard(name, shortAuthor, lines string) card {
-	fields := map[string]string{}
+	labelled := fields{}
 	for line := range strings.Lines(lines) {
-		label, value, _ := strings.Cut(line, ":")
-		fields[oneLine(label)] = oneLine(value)
+		labelled.add(line)
 	}
-	if fields[strings.TrimRight(name, ": ")] != "" { // the card starts with a label
+	if labelled[strings.TrimRight(name, ": ")] != "" { // the card starts with a label, not with the title
 		name = ""
 	}
 	return card{
-		title:  cmp.Or(name, fields["الكتاب"]),
-		author: cmp.Or(fields["المؤلف"], strings.Trim(oneLine(shortAuthor), "()")),
+		identity: identity{
+			title:  cmp.Or(name, labelled["الكتاب"]),
+			author: cmp.Or(labelled["المؤلف"], strings.Trim(oneLine(shortAuthor), "()")),
+		},
+		edition:      labelled.edition(),
+		autoNumbered: autoNumbered.MatchString(lines + shortAuthor),
 	}
 }

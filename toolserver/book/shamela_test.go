@@ -34,25 +34,25 @@ func TestShamelaExport(t *testing.T) {
 	equal(t, mustParse(t, shamelaSample), &Book{
 		Title: "الرسالة", Author: "زيد بن عمرو (ت ٢٤١هـ)", Died: 241,
 		Pages: []Page{
-			{"2", 0, "تقديم", ""},
-			{"2", 14, "باب أول نص(1)\nفقرة <ب>", "(1) حاشية\n(2) أخرى"},
-			{"2", 15, "متن\nشرحباب ثان\nأ ب", ""},
-			{"2", 17, "", "تتمة الحاشية"},
+			{Part: "2", Body: "تقديم"},
+			{Part: "2", Printed: 14, Body: "باب أول نص(1)\nفقرة <ب>", Foot: "(1) حاشية\n(2) أخرى"},
+			{Part: "2", Printed: 15, Body: "متن\nشرحباب ثان\nأ ب"},
+			{Part: "2", Printed: 17, Foot: "تتمة الحاشية"},
 		},
-		Headings: []Heading{{"باب أول", 1, 2, true}, {"باب ثان", 1, 3, false}},
+		Headings: []Heading{{"باب أول", 1, 2, true, 0}, {"باب ثان", 1, 3, false, 13}},
 	})
 }
 
 func TestShamelaCards(t *testing.T) {
 	const page = `<DIV class="PageText"><span class="PageNumber">(ص: ١)</span>نص</DIV>`
-	for start, want := range map[string]card{
+	for start, want := range map[string]identity{
 		`<div class=PageText><span class=title>الرسالة</span><span class=footnote>(زيد)</span></div>`:               {"الرسالة", "زيد"},
 		`<div class=PageText><span class=title>الكتاب:</span> الرسالة<p><span class=title>المؤلف:</span> زيد</div>`: {"الرسالة", "زيد"},
 		`<div class=PageText><div class=PageHead></div>الكتاب: الرسالة<br>المؤلف: زيد</div>`:                        {"الرسالة", "زيد"},
 		`<title>الرسالة - جـ ١</title>`: {"الرسالة", ""},
 	} {
 		got := mustParse(t, start+page)
-		equal(t, card{got.Title, got.Author}, want)
+		equal(t, identity{got.Title, got.Author}, want)
 		equal(t, got.Pages, []Page{{Printed: 1, Body: "نص"}})
 	}
 }

@@ -21,9 +21,10 @@ const (
 var (
 	errNotABook = errors.New("it is neither OpenITI mARkdown (which starts with " + openITIMagic + ") nor a Shamela HTML export, in UTF-8")
 	errNotUTF8  = errors.New("it is not UTF-8 text; save it as UTF-8")
+	errUTF16    = errors.New("it is UTF-16 text, which Windows calls Unicode; save it as UTF-8")
 )
 
-// extensions are no part of a book's name. OpenITI changes them as the editing of a text goes on.
+// extensions are not part of a book's name. OpenITI changes them as the editing of a text goes on.
 var extensions = []string{".markdown", ".completed", ".inprogress", ".txt", ".htm", ".html"}
 
 // Source is where one book is: a file, or the volumes in a folder.
@@ -56,13 +57,13 @@ func nameOf(path string) string {
 	return name
 }
 
-// Read parses the book. One without a title gets its name for one.
+// Read parses the book. A title, author or year of death that the file lacks is taken from its name.
 func (s Source) Read() (*Book, error) {
 	b, err := s.parse()
 	if err != nil {
 		return nil, err
 	}
-	b.Title = cmp.Or(b.Title, strings.ToValidUTF8(s.Name(), "?"))
+	b.fillFromName(s.Name())
 	return b, nil
 }
 
@@ -115,6 +116,12 @@ const (
 
 // formatOf tells the format from the start of a file, whose name may say nothing.
 func formatOf(head string) (format, error) {
+	// Both formats start with an ASCII character, which UTF-16 writes with a zero byte.
+	for _, start := range []string{"\xFF\xFE", "\xFE\xFF", "#\x00", "\x00#", "<\x00", "\x00<"} {
+		if strings.HasPrefix(head, start) {
+			return 0, errUTF16
+		}
+	}
 	switch head = strings.TrimLeftFunc(head, isBlank); {
 	case head == "":
 		return 0, errNoText

@@ -22,7 +22,7 @@ type Follower struct {
 	log     *slog.Logger
 	changes chan struct{}
 
-	mu      sync.RWMutex // held for reading by each Read, so a library is never closed under one
+	mu      sync.RWMutex // held for reading by each Read, so a library is never closed while it is being read
 	file    fs.FileInfo  // as it was when last opened; nil if missing
 	library *Library     // nil while unreachable
 	problem string       // why it is unreachable, as last logged
@@ -34,7 +34,7 @@ func Follow(ctx context.Context, path string, log *slog.Logger) *Follower {
 	f := &Follower{path: path, log: log, changes: make(chan struct{}, 1)}
 	f.refresh(true)
 	select {
-	case <-f.changes: // the first opening is no change
+	case <-f.changes: // the first opening does not count as a change
 	default:
 	}
 	go f.poll(ctx)
@@ -114,7 +114,7 @@ func (f *Follower) reopenLocked() {
 	if old != nil {
 		_ = old.Close() // it has written nothing
 	}
-	// Not a caller's context: one that hangs up must not make the library unreachable for all.
+	// A caller's context is not used here: a caller who hangs up must not make the library unreachable for the others.
 	var err error
 	f.library, err = Open(context.Background(), f.path)
 	switch {

@@ -1,6 +1,9 @@
-// Package library keeps books in one SQLite file and searches them. A book is
-// stored whole or not at all, and each View sees one state of the file, whatever an
-// import does meanwhile. The work of a search is bounded however common its words are.
+// Package library keeps books in one SQLite file and searches them. A book is stored
+// whole or not at all. Each View sees one state of the file, even while an import runs.
+// A search stops counting at MaxCounted pages, so common words cost no more in a large library.
+//
+// Files of formats 1 and 2 are read as they are. The first change to a file of format 1
+// upgrades its schema; its books keep their old pages and terms until they are imported again.
 package library
 
 import (
@@ -27,12 +30,16 @@ var Scopes = []string{
 
 const (
 	applicationID = 0x4D43504C // "MCPL"
-	// formatVersion covers the schema and the index's terms, folding included.
-	formatVersion = 1
+	// formatVersion must rise when the schema, the index's terms or the folding of words changes.
+	formatVersion = 2
 )
 
-//go:embed schema.sql
-var schema string
+var (
+	//go:embed schema.sql
+	schemaV1 string
+	//go:embed upgrade.sql
+	upgradeToV2 string
+)
 
 // Library is an open library. It is safe for concurrent use.
 type Library struct {
@@ -45,21 +52,31 @@ func Open(ctx context.Context, path string) (*Library, error) {
 	if _, err := os.Stat(path); err != nil {
 		return nil, err
 	}
-	// Not mode=ro: after an import was killed, the first reader must roll it back.
-	// SQLite still opens a write-protected file.
+	// The mode is rw because the first reader must roll back an import that was killed.
+	// SQLite still opens a write-protected file in this mode.
 	return open(ctx, path, "mode=rw&_pragma=query_only(1)&_pragma=busy_timeout(10000)", false)
 }
 
 // Create opens a library for importing, and makes it if there is none.
 //
 // It has a rollback journal, not a write-ahead log, so that the library is one file
-// that can be copied or renamed over another under a running server. With spilling
-// off, readers wait only while a book is committed.
+// that can be copied or renamed over another under a running server. With cache_spill
+// off, nothing is written before the commit, so readers wait only while a book is committed.
 func Create(ctx context.Context, path string) (*Library, error) {
 	if _, err := os.Stat(filepath.Dir(path)); err != nil { // SQLite would say only that it is unable to open the file
 		return nil, fmt.Errorf("the folder of library %s: %w", path, err)
 	}
-	return open(ctx, path, "_txlock=immediate&_pragma=busy_timeout(60000)&_pragma=cache_spill(0)&_pragma=page_size(16384)", true)
+	return open(ctx, path, writeOptions, true)
+}
+
+const writeOptions = "_txlock=immediate&_pragma=busy_timeout(60000)&_pragma=cache_spill(0)&_pragma=page_size(16384)"
+
+// Edit opens an existing library for changes.
+func Edit(ctx context.Context, path string) (*Library, error) {
+	if _, err := os.Stat(path); err != nil {
+		return nil, err
+	}
+	return open(ctx, path, "mode=rw&"+writeOptions, false)
 }
 
 // InMemory makes an empty library that has no file.
@@ -102,12 +119,12 @@ func checkFormat(ctx context.Context, tx *sql.Tx, create bool) error {
 	case err != nil:
 		return err
 	case create && tables == 0:
-		_, err := tx.ExecContext(ctx, fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d; %s", applicationID, formatVersion, schema))
+		_, err := tx.ExecContext(ctx, fmt.Sprintf("PRAGMA application_id = %d; %s %s", applicationID, schemaV1, upgradeToV2))
 		return err
 	case application != applicationID:
 		return errors.New("the file is not a toolserver library")
-	case version != formatVersion:
-		return fmt.Errorf("the file has format version %d, and this toolserver reads version %d: upgrade toolserver, or import the books into a new file", version, formatVersion)
+	case version < 1 || version > formatVersion:
+		return fmt.Errorf("the file has format version %d, and this toolserver reads versions 1 to %d: upgrade toolserver, or import the books into a new file", version, formatVersion)
 	}
 	return nil
 }
@@ -121,11 +138,42 @@ func (l *Library) Close() error {
 }
 
 // View is the library as it is at one moment.
-type View struct{ tx *sql.Tx }
+type View struct {
+	tx      *sql.Tx
+	version int // the file's format
+}
+
+// columns returns current, or inV1 for a file of format 1, which lacks those columns.
+func (v View) columns(current, inV1 string) string {
+	if v.version == 1 {
+		return inV1
+	}
+	return current
+}
 
 // Read calls read with a view that lasts until it returns. Ending ctx stops a running query.
 func (l *Library) Read(ctx context.Context, read func(View) error) error {
-	return l.transact(ctx, func(tx *sql.Tx) error { return read(View{tx}) })
+	return l.transact(ctx, func(tx *sql.Tx) error {
+		// Another process may have upgraded the file since it was opened.
+		v := View{tx: tx}
+		if err := tx.QueryRowContext(ctx, `PRAGMA user_version`).Scan(&v.version); err != nil {
+			return err
+		}
+		return read(v)
+	})
+}
+
+// write runs change in one transaction with the upgrade of the file, so a change that
+// fails leaves the file readable by the toolserver that wrote it.
+func (l *Library) write(ctx context.Context, change func(*sql.Tx) error) error {
+	return l.Read(ctx, func(v View) error {
+		if v.version == 1 {
+			if _, err := v.tx.ExecContext(ctx, upgradeToV2); err != nil {
+				return err
+			}
+		}
+		return change(v.tx)
+	})
 }
 
 func (l *Library) transact(ctx context.Context, work func(*sql.Tx) error) error {
@@ -134,7 +182,7 @@ func (l *Library) transact(ctx context.Context, work func(*sql.Tx) error) error 
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	// Given ctx, database/sql would roll back in the background, perhaps after the process has gone.
+	// If it had ctx, database/sql would roll back in the background, and the process might exit first.
 	tx, err := conn.BeginTx(context.WithoutCancel(ctx), nil)
 	if err != nil {
 		return err

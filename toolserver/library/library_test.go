@@ -170,7 +170,7 @@ func TestOtherFilesAreRefusedAndLeftAlone(t *testing.T) {
 		return path
 	}
 	for reason, path := range map[string]string{
-		"format version 2":         altered("PRAGMA user_version = 2"),
+		"format version 3":         altered("PRAGMA user_version = 3"),
 		"not a toolserver library": altered("PRAGMA application_id = 0"),
 		"not a database":           booktest.Write(t, filepath.Join(t.TempDir(), "book"), booktest.OpenITI("كتاب", "# نص")),
 	} {

@@ -8,26 +8,32 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/toolserver/book"
 )
 
-// Origin says where a book came from. A book replaces the one with its name, title
-// and author, or the one from its path that has its title or its author. Titles alone
-// would not do: editions share them, and so do works that were cut from one printed volume.
+// Origin says where a book came from. A book replaces the one that has the same name, title
+// and author, or the one from the same path that has its title or its author. The title alone
+// is not enough: editions share it, and so do works that were cut from one printed volume.
 type Origin struct{ Name, Path string }
 
-// Put stores a book in the given Scopes. If it replaces one, it keeps that one's id.
+// Put stores a book in the given Scopes. If it replaces a book, it takes over that book's id.
 func (l *Library) Put(ctx context.Context, b *book.Book, from Origin, scopes []string) (id int, replaced bool, err error) {
-	err = l.transact(ctx, func(tx *sql.Tx) error {
-		var oldID sql.Null[int]
-		err := tx.QueryRowContext(ctx, `SELECT id FROM books 
-			WHERE name = ?1 AND title = ?3 AND author = ?4 OR path = nullif(?2, '') AND (title = ?3 OR author = ?4)
-			ORDER BY title = ?3 DESC, author = ?4 DESC, path = ?2 DESC`, from.Name, from.Path, b.Title, b.Author).Scan(&oldID)
-		if replaced = err == nil; replaced {
-			err = clearBook(ctx, tx, oldID.V)
+	err = l.write(ctx, func(tx *sql.Tx) error {
+		// Format 1 read some headers differently, so the title or author stored then may not
+		// match. OpenITI's name for the file identifies such a book.
+		err := tx.QueryRowContext(ctx, `SELECT id FROM books
+			WHERE name = ?1 AND (title = ?3 AND author = ?4 OR format = 1 AND ?5) OR path = nullif(?2, '') AND (title = ?3 OR author = ?4)
+			ORDER BY title = ?3 DESC, author = ?4 DESC, path = ?2 DESC`, from.Name, from.Path, b.Title, b.Author, book.IsOpenITIName(from.Name)).Scan(&id)
+		switch {
+		case err == nil:
+			replaced, err = true, clearBook(ctx, tx, id)
+		case errors.Is(err, sql.ErrNoRows):
+			err = tx.QueryRowContext(ctx, `SELECT 1 + max(
+				(SELECT coalesce(max(id), 0) FROM books), (SELECT coalesce(max(id), 0) FROM removed_books))`).Scan(&id)
 		}
-		if err != nil && !errors.Is(err, sql.ErrNoRows) {
+		if err != nil {
 			return err
 		}
-		err = tx.QueryRowContext(ctx, `INSERT OR REPLACE INTO books VALUES (?, ?, ?, ?, ?, nullif(?, 0), ?, ?) RETURNING id`,
-			oldID, from.Name, from.Path, b.Title, b.Author, b.Died, len(b.Pages), len(b.Headings)).Scan(&id)
+		_, err = tx.ExecContext(ctx, `INSERT OR REPLACE INTO books VALUES (?, ?, ?, ?, ?, nullif(?, 0), ?, ?, ?, ?, ?, ?, ?)`,
+			id, from.Name, from.Path, b.Title, b.Author, b.Died, len(b.Pages), len(b.Headings),
+			formatVersion, b.Edition.Editor, b.Edition.Publisher, b.Edition.Printing, b.AutoNumbered)
 		if err != nil {
 			return err
 		}
@@ -56,13 +62,13 @@ func fillBook(ctx context.Context, tx *sql.Tx, id int, b *book.Book, scopes []st
 		{`INSERT OR IGNORE INTO scopes VALUES (?, ?)`, len(scopes), func(i int) []any {
 			return []any{id, scopes[i]}
 		}},
-		{`INSERT INTO titles VALUES (?, ?, ?, ?, ?, ?, ?, ?)`, len(titles), func(i int) []any {
+		{`INSERT INTO titles VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`, len(titles), func(i int) []any {
 			t := titles[i]
-			return []any{id, t.ID, t.Parent, t.depth, t.lastDescendant, t.FirstPage, t.LastPage, t.Text}
+			return []any{id, t.ID, t.Parent, t.depth, t.lastDescendant, t.FirstPage, t.LastPage, t.Text, b.Headings[i].Offset}
 		}},
-		{`INSERT INTO pages VALUES (?, ?, nullif(?, 0), ?, ?)`, len(b.Pages), func(i int) []any {
+		{`INSERT INTO pages VALUES (?, ?, nullif(?, 0), ?, ?, ?, ?)`, len(b.Pages), func(i int) []any {
 			p := b.Pages[i]
-			return []any{pageKey(id, i+1), p.Part, p.Printed, p.Body, p.Foot}
+			return []any{pageKey(id, i+1), p.Part, p.Printed, p.Body, p.Foot, p.Range.First, p.Range.Last}
 		}},
 		{`INSERT INTO page_index (rowid, terms) VALUES (?, ?)`, len(b.Pages), func(i int) []any {
 			return []any{pageKey(id, i+1), pageTerms(b.Pages[i], scopes)}
@@ -81,7 +87,8 @@ func fillBook(ctx context.Context, tx *sql.Tx, id int, b *book.Book, scopes []st
 }
 
 // outline makes a tree of a book's headings. A section runs to the page on which
-// the next heading of its level or higher starts, unless that heading tops the page.
+// the next heading of its level or higher starts, or to the page before if that
+// heading stands at the top of its page.
 func outline(b *book.Book) []Title {
 	titles := make([]Title, len(b.Headings))
 	var open []int // the indexes of the sections that have not ended, from the outermost

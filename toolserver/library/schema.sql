@@ -1,3 +1,4 @@
+-- Format 1. upgrade.sql adds the rest.
 CREATE TABLE books (
 	id     INTEGER PRIMARY KEY,
 	name   TEXT NOT NULL, -- of the file or folder that it came from

@@ -33,71 +33,90 @@ type Hit struct {
 	Page    Page
 	Excerpt string // verbatim
 	InFoot  bool   // the excerpt is from the footnotes
+	// Prefixed means that the page matches only if prefixes are attached to the query's words.
+	Prefixed bool
+	Chapter  []Title // the titles above the match, from the outermost
 
 	match arabic.Match
 }
 
-// Search finds the folded words, of which there must be some, as a phrase in one
-// of the Scopes. Only if no page has the phrase does it look for all the words on one page.
-func (v View) Search(ctx context.Context, words []string, scope string, limit int) (found Found, err error) {
+// SearchText finds the words of query, of which there must be some, as a phrase in one of
+// the Scopes. Only if no page has the phrase does it look for all the words on one page.
+// Pages that match only with prefixes attached are ranked after the others.
+func (v View) SearchText(ctx context.Context, query, scope string, limit int) (Found, error) {
+	spellings := [][]string{arabic.Fold(query)}
+	if old := arabic.FoldV1(query); !slices.Equal(old, spellings[0]) {
+		var hasOldBooks bool
+		err := v.tx.QueryRowContext(ctx, `SELECT `+v.columns(`EXISTS (SELECT 1 FROM books WHERE format = 1)`, `TRUE`)).Scan(&hasOldBooks)
+		if err != nil {
+			return Found{}, err
+		}
+		if hasOldBooks {
+			spellings = append(spellings, old)
+		}
+	}
+	return v.search(ctx, spellings, scope, limit)
+}
+
+// Search is SearchText for words that arabic.Fold has folded. In a book that NeedsImport,
+// it misses the words that format 1 folded differently.
+func (v View) Search(ctx context.Context, words []string, scope string, limit int) (Found, error) {
+	return v.search(ctx, [][]string{words}, scope, limit)
+}
+
+// search looks up every spelling of a query in the index. The first is the current one.
+func (v View) search(ctx context.Context, spellings [][]string, scope string, limit int) (found Found, err error) {
 	if err := v.tx.QueryRowContext(ctx, `SELECT count(*) FROM scopes WHERE scope = ?`, scope).Scan(&found.Books); err != nil {
 		return found, err
 	}
-	find := arabic.FindPhrase
-	keys, err := v.matchingPages(ctx, phraseQuery(words, scope))
-	if err == nil && len(keys) == 0 && len(words) > 1 {
-		words, find = slices.Compact(slices.Sorted(slices.Values(words))), arabic.FindWords
-		keys, err = v.matchingPages(ctx, wordsQuery(words, scope))
-		found.Relaxed = len(keys) > 0
+	words, find := spellings[0], arabic.Finder.Phrase
+	pages, err := v.matchPhrase(ctx, spellings, scope)
+	if err == nil && pages.count() == 0 && len(words) > 1 {
+		words, find = distinct(words), arabic.Finder.Words
+		pages, err = v.matchWords(ctx, spellings, scope)
+		found.Relaxed = pages.count() > 0
 	}
 	if err != nil {
 		return found, err
 	}
-	found.Total, found.Capped = min(len(keys), MaxCounted), len(keys) > MaxCounted
-	found.Hits, err = v.bestHits(ctx, keys, limit, func(text string) arabic.Match { return find(text, words) })
-	return found, err
-}
-
-// matchingPages leaves out FTS5's ranking, which reads every page that has any one of the terms.
-func (v View) matchingPages(ctx context.Context, query string) ([]int64, error) {
-	return v.allAtOnce(ctx, `SELECT rowid FROM page_index WHERE page_index MATCH ? ORDER BY rowid LIMIT ?`, query, MaxCounted+1)
-}
-
-// allAtOnce has the keys returned in one row, since the driver interrupts a query only until its first.
-func (v View) allAtOnce(ctx context.Context, query string, args ...any) (keys []int64, err error) {
-	var list []byte
-	err = v.tx.QueryRowContext(ctx, `WITH found(key) AS (`+query+`) SELECT json_group_array(key) FROM found`, args...).Scan(&list)
-	if err == nil {
-		err = json.Unmarshal(list, &keys)
+	found.Total, found.Capped = min(pages.count(), MaxCounted), pages.count() > MaxCounted
+	for _, group := range []struct {
+		keys     []int64
+		prefixed bool
+	}{{pages.exact, false}, {pages.prefixed, true}} {
+		if len(group.keys) == 0 || len(found.Hits) == limit {
+			continue
+		}
+		finder := arabic.NewFinder(words, group.prefixed)
+		hits, err := v.bestHits(ctx, group.keys, limit-len(found.Hits), func(text string) arabic.Match { return find(finder, text) })
+		if err != nil {
+			return found, err
+		}
+		for _, hit := range hits {
+			hit.Prefixed = group.prefixed
+			found.Hits = append(found.Hits, hit)
+		}
 	}
-	slices.Sort(keys)
-	return keys, err
+	return found, nil
 }
 
-// candidates reads pages in the order of their keys in the list.
-func (v View) candidates(ctx context.Context, keys []int64) ([]Hit, error) {
-	list, err := json.Marshal(keys)
-	if err != nil || len(keys) == 0 {
-		return nil, err
-	}
-	hits, err := collect(ctx, v, func(h *Hit) []any { return append(pageFields(&h.Page), &h.Book.ID) },
-		`SELECT `+pageColumns+`, pages.key >> 32 FROM json_each(?) AS wanted CROSS JOIN pages ON pages.key = wanted.value`, string(list))
-	if err == nil && len(hits) != len(keys) {
-		return nil, errPagesMissing
-	}
-	return hits, err
-}
-
+// bestHits reads up to maxRanked of the pages, and returns the best limit of those.
 func (v View) bestHits(ctx context.Context, keys []int64, limit int, find func(string) arabic.Match) ([]Hit, error) {
-	hits, err := v.candidates(ctx, spreadOverBooks(keys)[:min(len(keys), maxRanked)])
+	keys = spreadOverBooks(keys)[:min(len(keys), maxRanked)]
+	list, err := json.Marshal(keys)
 	if err != nil {
 		return nil, err
 	}
-	for i := range hits {
-		hit := &hits[i]
-		hit.match = find(hit.Page.Body)
-		if inFoot := find(hit.Page.Foot); inFoot.Words > hit.match.Words {
-			hit.match, hit.InFoot = inFoot, true
+	// CROSS JOIN makes SQLite keep the order of the list.
+	rows, err := v.readPages(ctx, len(keys), `json_each(?) AS wanted CROSS JOIN pages ON pages.key = wanted.value`, string(list))
+	if err != nil {
+		return nil, err
+	}
+	hits := make([]Hit, len(rows))
+	for i, row := range rows {
+		hits[i] = Hit{Book: Book{ID: row.bookID}, Page: row.page(), match: find(row.Body)}
+		if inFoot := find(row.Foot); inFoot.Words > hits[i].match.Words {
+			hits[i].match, hits[i].InFoot = inFoot, true
 		}
 	}
 	slices.SortStableFunc(hits, func(a, b Hit) int { return cmp.Or(a.layer()-b.layer(), a.match.Compare(b.match)) })
@@ -108,11 +127,14 @@ func (v View) bestHits(ctx context.Context, keys []int64, limit int, find func(s
 		if hit.Book, err = v.Book(ctx, hit.Book.ID); err != nil {
 			return nil, err
 		}
+		if hit.Chapter, err = v.chapterOfHit(ctx, hit); err != nil {
+			return nil, err
+		}
 	}
 	return hits, nil
 }
 
-// layer ranks the author's words before the editor's.
+// layer is 0 for the body and 1 for the footnotes, which ranks the author's words before the editor's.
 func (h Hit) layer() int {
 	if h.InFoot {
 		return 1

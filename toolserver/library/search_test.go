@@ -57,7 +57,8 @@ func TestSearch(t *testing.T) {
 		{"NEAR(طلب العلم)", false, nil},
 		{"طلب NOT نافع", false, nil},
 		{"الع*", false, nil},
-		{"علم", false, nil},
+		{"علم", false, []string{"1/2", "1/3", "1/4", "1/1"}},
+		{"عل", false, nil},
 		{"طلب @lugha", false, nil},
 	} {
 		t.Run(c.query, func(t *testing.T) {
@@ -71,6 +72,27 @@ func TestSearch(t *testing.T) {
 	wantPages(t, search(t, l, "طلب العلم", "tafsir"), "2/1")
 	hits := search(t, l, "طلب العلم", "lugha").Hits
 	if hits[0].Excerpt != "طَلَبُ(١) العِلْمِ نَافِعٌ" || hits[0].InFoot || hits[2].Excerpt != "طلب العلم" || !hits[2].InFoot {
+		t.Errorf("got %+v", hits)
+	}
+}
+
+func TestPrefixedFormsAreFoundAfterExactOnes(t *testing.T) {
+	l, _ := create(t)
+	put(t, l, bookOf("أ", "والمحبرة الكبيرة", "للمحبرة غطاء", "متن|المحبرة الكبيرة", "محبرة", "غطاء فبالمحبرة"), "lugha")
+	for query, want := range map[string][]string{
+		"المحبرة":         {"1/3", "1/1", "1/2", "1/5"},
+		"محبرة":           {"1/4", "1/1", "1/2", "1/5", "1/3"},
+		"المحبرة الكبيرة": {"1/3", "1/1"},
+		"الكبيرة محبرة":   {"1/1", "1/3"},
+		"والمحبرة":        {"1/1"},
+	} {
+		found := search(t, l, query, "lugha")
+		wantPages(t, found, want...)
+		if found.Total != len(want) {
+			t.Errorf("%s: counted %d pages", query, found.Total)
+		}
+	}
+	if hits := search(t, l, "المحبرة", "lugha").Hits; hits[0].Prefixed || !hits[1].Prefixed {
 		t.Errorf("got %+v", hits)
 	}
 }

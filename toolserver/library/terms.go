@@ -7,30 +7,47 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/toolserver/book"
 )
 
-// The index holds three kinds of term for a page: each of its words once, its
-// scopes, and each pair of neighbouring words, in order.
+// The index holds four kinds of term for a page:
 //
-// A phrase is looked up by its pairs. By its words, a phrase of common words that
-// occurs nowhere would have the positions of nearly every page compared.
+//	word         each of its words, once
+//	first_second each pair of neighbouring words, in the order of the text
+//	-word        each word that the page has only with a prefix attached (since format 2)
+//	@scope       each scope of its book
 //
-// Folded words hold only letters and digits, so no text can pass for a pair, a
-// scope or FTS5 syntax.
+// A phrase is looked up by its pairs, which are much rarer than its words. Looked up by
+// its words, a phrase of common words that occurs nowhere would make SQLite compare
+// positions on nearly every page.
+//
+// Folded words hold only letters and digits, so no text can be mistaken for another
+// kind of term or for FTS5 syntax.
 
 func pageTerms(page book.Page, scopes []string) string {
 	var terms strings.Builder
-	terms.Grow(3 * (len(page.Body) + len(page.Foot)))
-	seen := make(map[string]struct{}, len(page.Body)/12)
+	terms.Grow(4 * (len(page.Body) + len(page.Foot)))
+	seen := make(map[string]bool, len(page.Body)/8)
+	writeOnce := func(kind, word string) bool {
+		if seen[word] {
+			return false
+		}
+		seen[word] = true
+		terms.WriteString(kind)
+		terms.WriteString(word)
+		terms.WriteByte(' ')
+		return true
+	}
+	var unprefixed []string
 	for _, text := range []string{page.Body, page.Foot} {
 		words := arabic.Fold(text)
 		writePairs(&terms, words)
-		// The words also part the body's pairs from the footnotes'.
+		// These words stand between the body's pairs and the footnotes', so no phrase runs from one into the other.
 		for _, word := range words {
-			if _, repeated := seen[word]; !repeated {
-				seen[word] = struct{}{}
-				terms.WriteString(word)
-				terms.WriteByte(' ')
+			if writeOnce("", word) {
+				unprefixed = arabic.AppendWithoutPrefixes(unprefixed, word)
 			}
 		}
+	}
+	for _, word := range unprefixed {
+		writeOnce("-", word)
 	}
 	for _, scope := range scopes {
 		terms.WriteString("@" + scope + " ")
@@ -47,15 +64,29 @@ func writePairs(terms *strings.Builder, words []string) {
 	}
 }
 
-func phraseQuery(words []string, scope string) string {
+// The functions below make FTS5 queries: https://www.sqlite.org/fts5.html#full_text_query_syntax
+
+func phraseQuery(words []string) string {
 	if len(words) == 1 {
-		return wordsQuery(words, scope)
+		return wordsQuery(words)
 	}
 	var pairs strings.Builder
 	writePairs(&pairs, words)
-	return wordsQuery([]string{pairs.String()}, scope)
+	return `"` + pairs.String() + `"`
 }
 
-func wordsQuery(words []string, scope string) string {
-	return `"` + strings.Join(words, `" "`) + `" "@` + scope + `"`
+// wordsQuery matches the pages that have every word as it is.
+func wordsQuery(words []string) string { return `"` + strings.Join(words, `" AND "`) + `"` }
+
+// prefixedWordsQuery matches the pages that have every word, as it is or with a prefix.
+func prefixedWordsQuery(words []string) string {
+	each := make([]string, len(words))
+	for i, word := range words {
+		each[i] = `("` + word + `" OR "-` + word + `")`
+	}
+	return strings.Join(each, " AND ")
+}
+
+func anyInScope(queries []string, scope string) string {
+	return `((` + strings.Join(queries, `) OR (`) + `)) AND "@` + scope + `"`
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/toolserver/library"
 )
 
-// arguments are checked here and not against the schema, whose validator's words
-// do not tell a model what to send instead.
+// arguments are checked here and not against the schema, because the schema validator's
+// messages do not tell a model what to send instead.
 type arguments map[string]json.RawMessage
 
 func parseArguments(raw json.RawMessage) (arguments, error) {
@@ -24,25 +24,26 @@ func parseArguments(raw json.RawMessage) (arguments, error) {
 	return args, nil
 }
 
-// parameter is an argument of a tool, as its schema shows it. One without a default is required.
+// parameter is an argument of a tool, as its schema shows it.
 type parameter interface {
-	describe() (name string, schema *jsonschema.Schema)
+	describe() (name string, schema *jsonschema.Schema, required bool)
 }
 
 type textParameter struct {
 	name, description string
 	choices           []string
+	optional          bool
 }
 
-func (p textParameter) describe() (string, *jsonschema.Schema) {
+func (p textParameter) describe() (string, *jsonschema.Schema, bool) {
 	schema := &jsonschema.Schema{Type: "string", Description: p.description}
 	for _, choice := range p.choices {
 		schema.Enum = append(schema.Enum, choice)
 	}
-	return p.name, schema
+	return p.name, schema, !p.optional
 }
 
-// from gives the empty string for what is absent or no string.
+// from returns the empty string if the argument is absent or is not a string.
 func (p textParameter) from(args arguments) (text string) {
 	_ = json.Unmarshal(args[p.name], &text)
 	return text
@@ -54,7 +55,7 @@ type numberParameter struct {
 	fallback          *int // nil if required
 }
 
-func (p numberParameter) describe() (string, *jsonschema.Schema) {
+func (p numberParameter) describe() (string, *jsonschema.Schema, bool) {
 	schema := &jsonschema.Schema{Type: "integer", Description: p.description, Minimum: new(float64(p.min))}
 	if p.max > 0 {
 		schema.Maximum = new(float64(p.max))
@@ -62,7 +63,7 @@ func (p numberParameter) describe() (string, *jsonschema.Schema) {
 	if p.fallback != nil {
 		schema.Default = json.RawMessage(strconv.Itoa(*p.fallback))
 	}
-	return p.name, schema
+	return p.name, schema, p.fallback == nil
 }
 
 func (p numberParameter) from(args arguments) (int, error) {
@@ -92,7 +93,8 @@ func (p numberParameter) upTo(highest int, args arguments) (int, bool) {
 var bookID = numberParameter{name: "book_id", min: 1, description: "A passage's bookId, or the number in a book resource's URI."}
 
 func bookFrom(ctx context.Context, v library.View, args arguments) (library.Book, error) {
-	if id, ok := bookID.upTo(math.MaxInt32, args); ok {
+	id, ok := bookID.upTo(math.MaxInt32, args)
+	if ok {
 		if b, err := v.Book(ctx, id); !errors.Is(err, library.ErrNotFound) {
 			return b, err
 		}
@@ -103,6 +105,8 @@ func bookFrom(ctx context.Context, v library.View, args arguments) (library.Book
 		return library.Book{}, err
 	case last == 0:
 		return library.Book{}, mistake("no book_id is valid: the library has no books yet")
+	case ok && id < last:
+		return library.Book{}, mistakef("book %d has been removed from the library; search_library gives each passage's bookId", id)
 	}
 	return library.Book{}, mistakef("book_id is required and must be from 1 to %d; search_library gives each passage's bookId", last)
 }

@@ -12,7 +12,7 @@ var (
 	startPageID = numberParameter{name: "start_page_id", min: 1,
 		description: "A passage's pageId, a title's page_id or an answer's next_start_page_id; 1 is the start of the book. Not the printed number."}
 	pageCount = numberParameter{name: "count", min: 1, max: 20, fallback: new(5), description: "How many pages to return."}
-	titleID   = numberParameter{name: "title_id", min: 1, description: "A title_id from shamela_get_toc."}
+	titleID   = numberParameter{name: "title_id", min: 1, description: "A passage's titleId or one of its chapterTitleIds, or a title_id from shamela_get_toc."}
 	maxPages  = numberParameter{name: "max_pages", min: 1, max: 100, fallback: new(30), description: "The most pages to return."}
 )
 
@@ -32,7 +32,7 @@ func sectionTool() tool {
 	return tool{
 		name:  "shamela_get_book_section",
 		title: "Read a section",
-		description: "Reads the pages of one chapter or section, with its subsections. Get the title_id from shamela_get_toc. " +
+		description: "Reads the pages of one chapter or section, with its subsections. Get the title_id from a passage of search_library or from shamela_get_toc. " +
 			"The first and last pages may hold text of the neighbouring sections. " +
 			"If truncated is true, go on with shamela_get_pages_range from next_start_page_id up to end_page_id.",
 		parameters: []parameter{bookID, titleID, maxPages},
@@ -45,6 +45,7 @@ type pagesAnswer struct {
 	Pages           []library.Page `json:"pages"`
 	HasMore         bool           `json:"has_more"`
 	NextStartPageID *int           `json:"next_start_page_id" jsonschema:"Where to continue, or null at the end of the book."`
+	Source          source         `json:"source"`
 
 	book library.Book
 }
@@ -57,6 +58,8 @@ type sectionAnswer struct {
 	TotalPages      int            `json:"total_pages_in_section"`
 	Truncated       bool           `json:"truncated"`
 	NextStartPageID *int           `json:"next_start_page_id" jsonschema:"Where to continue with shamela_get_pages_range, or null if the section is complete."`
+	ChapterPath     []string       `json:"chapter_path" jsonschema:"The section's heading and those above it, from the outermost."`
+	Source          source         `json:"source"`
 
 	book library.Book
 }
@@ -74,8 +77,8 @@ func readPages(ctx context.Context, v library.View, args arguments) (answer, err
 	if !ok {
 		return nil, mistakef("start_page_id is required and must be from 1 to %d in book %d; it counts the book's pages and is not the printed number", b.Pages, b.ID)
 	}
-	pages, next, err := readSome(ctx, v, b, start, b.Pages, count)
-	return pagesAnswer{Pages: pages, HasMore: next != nil, NextStartPageID: next, book: b}, err
+	pages, next, err := readSome(ctx, v, b, start, b.Pages, count, pageCount)
+	return pagesAnswer{Pages: pages, HasMore: next != nil, NextStartPageID: next, Source: sourceOf(b), book: b}, err
 }
 
 func readSection(ctx context.Context, v library.View, args arguments) (answer, error) {
@@ -91,20 +94,31 @@ func readSection(ctx context.Context, v library.View, args arguments) (answer, e
 	if err != nil {
 		return nil, err
 	}
-	pages, next, err := readSome(ctx, v, b, title.FirstPage, title.LastPage, count)
+	path, err := v.Path(ctx, b.ID, title)
+	if err != nil {
+		return nil, err
+	}
+	pages, next, err := readSome(ctx, v, b, title.FirstPage, title.LastPage, count, maxPages)
 	return sectionAnswer{
-		Pages: pages, TitleText: title.Text, StartPageID: title.FirstPage, EndPageID: title.LastPage,
-		TotalPages: title.LastPage - title.FirstPage + 1, Truncated: next != nil, NextStartPageID: next, book: b,
+		Pages: pages, TitleText: shorten(title.Text), StartPageID: title.FirstPage, EndPageID: title.LastPage,
+		TotalPages: title.LastPage - title.FirstPage + 1, Truncated: next != nil, NextStartPageID: next,
+		ChapterPath: titleTexts(path), Source: sourceOf(b), book: b,
 	}, err
 }
 
-// readSome reads up to count of the pages from first to last, and names the first that it left.
-func readSome(ctx context.Context, v library.View, b library.Book, first, last, count int) (pages []library.Page, next *int, err error) {
-	if first+count <= last {
-		next, last = new(first+count), first+count-1
+// readSome reads up to count of the pages from first to last, and returns the id of the first
+// that it left out. It stops early if the pages are long. A caller who asks for more pages
+// than the default of countParameter gets a size limit that is larger in proportion.
+func readSome(ctx context.Context, v library.View, b library.Book, first, last, count int, countParameter numberParameter) (pages []library.Page, next *int, err error) {
+	pages, err = v.Pages(ctx, b.ID, first, min(last, first+count-1))
+	if err != nil {
+		return nil, nil, err
 	}
-	pages, err = v.Pages(ctx, b.ID, first, last)
-	return pages, next, err
+	pages = pages[:countThatFits(pages, max(itemBudget, itemBudget*count / *countParameter.fallback))]
+	if first+len(pages) <= last {
+		next = new(first + len(pages))
+	}
+	return pages, next, nil
 }
 
 func (a pagesAnswer) text() string {
@@ -112,7 +126,7 @@ func (a pagesAnswer) text() string {
 	if a.HasMore {
 		ending = fmt.Sprintf("The book goes on to page_id %d. %s", a.book.Pages, continuation(a.book, *a.NextStartPageID))
 	}
-	return pagesText(bookLine(a.book), a.Pages, ending)
+	return pagesText(a.book, bookLine(a.book), a.Pages, ending)
 }
 
 func (a sectionAnswer) text() string {
@@ -121,21 +135,17 @@ func (a sectionAnswer) text() string {
 		ending = fmt.Sprintf("These are %d of the section's %d pages; it ends at page_id %d. %s",
 			len(a.Pages), a.TotalPages, a.EndPageID, continuation(a.book, *a.NextStartPageID))
 	}
-	return pagesText(bookLine(a.book)+"\nSection: "+a.TitleText, a.Pages, ending)
-}
-
-func bookLine(b library.Book) string {
-	return fmt.Sprintf("%s, book_id %d", citation(b.Title, b.Author, b.Died), b.ID)
+	return pagesText(a.book, bookLine(a.book)+"\nSection: "+strings.Join(a.ChapterPath, " > "), a.Pages, ending)
 }
 
 func continuation(b library.Book, next int) string {
 	return fmt.Sprintf("To continue, call shamela_get_pages_range with book_id %d and start_page_id %d.", b.ID, next)
 }
 
-func pagesText(opening string, pages []library.Page, ending string) string {
+func pagesText(b library.Book, opening string, pages []library.Page, ending string) string {
 	lines := []string{opening}
 	for _, page := range pages {
-		lines = append(lines, "", "["+place(page.ID, page.Part, page.Printed)+"]", page.Body)
+		lines = append(lines, "", "["+place(b, page)+"]", page.Body)
 		if page.Foot != "" {
 			lines = append(lines, "[footnotes]", page.Foot)
 		}

@@ -30,7 +30,7 @@ var bookTemplate = &mcp.ResourceTemplate{
 
 func bookURI(id int) string { return bookURIPrefix + strconv.Itoa(id) }
 
-// listBooks stands in for the SDK's list, whose cursors are unsigned.
+// listBooks replaces the SDK's resources/list, whose cursors are not signed.
 func (s *Server) listBooks(ctx context.Context, request *mcp.ListResourcesRequest) (mcp.Result, error) {
 	afterID := 0
 	if request.Params != nil && request.Params.Cursor != "" {
@@ -46,7 +46,7 @@ func (s *Server) listBooks(ctx context.Context, request *mcp.ListResourcesReques
 	})
 	result := &mcp.ListResourcesResult{Resources: []*mcp.Resource{}, Cacheable: cacheable}
 	switch {
-	case errors.Is(err, library.ErrUnreachable) && afterID == 0: // later, an empty page would pass for the end
+	case errors.Is(err, library.ErrUnreachable) && afterID == 0: // after a cursor, an empty page would look like the end of the list
 		result.Cacheable = notCacheable
 	case err != nil:
 		return nil, s.resourceError(ctx, err)
@@ -56,7 +56,7 @@ func (s *Server) listBooks(ctx context.Context, request *mcp.ListResourcesReques
 	}
 	for _, b := range books {
 		result.Resources = append(result.Resources, &mcp.Resource{
-			URI: bookURI(b.ID), Name: b.Title, MIMEType: bookTemplate.MIMEType,
+			URI: bookURI(b.ID), Name: shorten(b.Title), MIMEType: bookTemplate.MIMEType,
 			Description: fmt.Sprintf("%s; pages: %d; scopes: %s", bookLine(b), b.Pages, strings.Join(b.Scopes, ", ")),
 		})
 	}
@@ -66,14 +66,14 @@ func (s *Server) listBooks(ctx context.Context, request *mcp.ListResourcesReques
 func (s *Server) readBook(ctx context.Context, request *mcp.ReadResourceRequest) (*mcp.ReadResourceResult, error) {
 	uri := request.Params.URI
 	id, err := strconv.Atoi(strings.TrimPrefix(uri, bookURIPrefix))
-	if err != nil || uri != bookURI(id) { // one spelling, or a gate's rule on a URI could be dodged
+	if err != nil || uri != bookURI(id) { // a second spelling, such as 01, would evade a gate's rule on the URI
 		return nil, mcp.ResourceNotFoundError(uri)
 	}
 	var toc answer
 	err = s.read(ctx, func(ctx context.Context, v library.View) error {
 		b, err := v.Book(ctx, id)
 		if err == nil {
-			toc, err = contents(ctx, v, b, b.Root(), 1)
+			toc, err = contents(ctx, v, tocRequest{book: b, parent: b.Root(), depth: 1})
 		}
 		return err
 	})

@@ -24,10 +24,10 @@ func searchTool() tool {
 		name:  "search_library",
 		title: "Search the library",
 		description: "Start here. Searches classical Arabic books for an exact phrase and, only if no page has it, for pages with all its words. " +
-			"There is no stemming, so a word with a prefix such as و or ال is another word: a few distinctive words work best. " +
-			"To read on from a passage, give its bookId and pageId to shamela_get_pages_range. " +
-			"To read its chapter, give its bookId to shamela_get_toc and take the last title whose page_id is not after the pageId; " +
-			"if it has_children, do the same among those.",
+			"Words are also found with و ف ب ل ك or ال attached, so leave those off; there is no other stemming. A few distinctive words work best. " +
+			"Each passage has a citation to quote as it is. " +
+			"To read a passage's section, give its bookId and titleId to shamela_get_book_section; chapterTitleIds names the larger chapters around it. " +
+			"To read on from a passage, give its bookId and pageId to shamela_get_pages_range.",
 		parameters: []parameter{searchQuery, searchScope, searchLimit},
 		output:     schemaOf[searchAnswer](),
 		run:        search,
@@ -45,15 +45,36 @@ type searchAnswer struct {
 }
 
 type passage struct {
-	Book        string `json:"book"`
-	Author      string `json:"author"`
-	AuthorDied  *int   `json:"authorDied" jsonschema:"The year (AH), or null if unknown."`
-	BookID      int    `json:"bookId"`
-	PageID      int    `json:"pageId" jsonschema:"For shamela_get_pages_range. Not the printed number."`
-	Part        string `json:"part" jsonschema:"The volume, or empty."`
-	PrintedPage *int   `json:"printedPage" jsonschema:"The number to cite, or null if the page has none."`
-	Arabic      string `json:"arabic" jsonschema:"The page's own words around the match."`
-	InFootnote  bool   `json:"inFootnote" jsonschema:"These are the editor's words, not the author's."`
+	source
+	AuthorDied       *int     `json:"authorDied" jsonschema:"The year (AH), or null if unknown."`
+	BookID           int      `json:"bookId"`
+	PageID           int      `json:"pageId" jsonschema:"For shamela_get_pages_range. Not the printed number."`
+	Part             string   `json:"part" jsonschema:"The volume, or empty."`
+	PrintedPage      *int     `json:"printedPage" jsonschema:"The number to cite, or null if the file does not make it certain."`
+	Arabic           string   `json:"arabic" jsonschema:"The page's own words around the match."`
+	InFootnote       bool     `json:"inFootnote" jsonschema:"These are the editor's words, not the author's."`
+	PrintedPageRange *[2]int  `json:"printedPageRange" jsonschema:"If printedPage is null, the first and the last page on which the passage may stand, or null if that is unknown too."`
+	TitleID          *int     `json:"titleId" jsonschema:"The innermost heading above the match, for shamela_get_book_section, or null if there is none."`
+	ChapterPath      []string `json:"chapterPath" jsonschema:"The headings above the match, from the outermost."`
+	ChapterTitleIDs  []int    `json:"chapterTitleIds" jsonschema:"The title_id of each heading in chapterPath."`
+	WithPrefix       bool     `json:"withPrefix" jsonschema:"The page has a word of the query only with a prefix attached."`
+	Citation         string   `json:"citation" jsonschema:"A reference to quote: book, author, edition, chapter, volume and page."`
+
+	place string
+}
+
+func passageOf(hit library.Hit) passage {
+	p := passage{
+		source: sourceOf(hit.Book), AuthorDied: hit.Book.Died, BookID: hit.Book.ID,
+		PageID: hit.Page.ID, Part: hit.Page.Part, PrintedPage: hit.Page.Printed, PrintedPageRange: hit.Page.PrintedRange,
+		Arabic: hit.Excerpt, InFootnote: hit.InFoot, WithPrefix: hit.Prefixed,
+		ChapterPath: titleTexts(hit.Chapter), ChapterTitleIDs: []int{}, place: place(hit.Book, hit.Page),
+	}
+	for _, title := range hit.Chapter {
+		p.TitleID, p.ChapterTitleIDs = &title.ID, append(p.ChapterTitleIDs, title.ID)
+	}
+	p.Citation = citation(hit.Book, hit.Page, p.ChapterPath, hit.InFoot)
+	return p
 }
 
 func search(ctx context.Context, v library.View, args arguments) (answer, error) {
@@ -61,15 +82,18 @@ func search(ctx context.Context, v library.View, args arguments) (answer, error)
 	if !slices.Contains(library.Scopes, scope) {
 		return nil, mistakef("scope is required and must be one of: %s", strings.Join(library.Scopes, ", "))
 	}
-	words, err := queryWords(searchQuery.from(args))
-	if err != nil {
+	query := searchQuery.from(args)
+	if !arabic.HasLetter(query) {
+		return nil, mistake("query is required and must have Arabic letters: the books are in Arabic, so translate or spell it in Arabic script")
+	}
+	if _, err := queryWords(query); err != nil {
 		return nil, err
 	}
 	limit, err := searchLimit.from(args)
 	if err != nil {
 		return nil, err
 	}
-	found, err := v.Search(ctx, words, scope, limit)
+	found, err := v.SearchText(ctx, query, scope, limit)
 	if err != nil {
 		return nil, err
 	}
@@ -78,20 +102,15 @@ func search(ctx context.Context, v library.View, args arguments) (answer, error)
 		TotalMatches: found.Total, TotalIsCapped: found.Capped, Note: searchNote(found),
 	}
 	for _, hit := range found.Hits {
-		result.Passages = append(result.Passages, passage{
-			Book: hit.Book.Title, Author: hit.Book.Author, AuthorDied: hit.Book.Died, BookID: hit.Book.ID,
-			PageID: hit.Page.ID, Part: hit.Page.Part, PrintedPage: hit.Page.Printed, Arabic: hit.Excerpt, InFootnote: hit.InFoot,
-		})
+		result.Passages = append(result.Passages, passageOf(hit))
 	}
 	return result, nil
 }
 
+// queryWords folds a query, and refuses one that is too long.
 func queryWords(query string) ([]string, error) {
 	if len(query) > maxQueryBytes {
 		return nil, mistakef("query is too long: send at most %d words, in at most %d bytes", maxQueryWords, maxQueryBytes)
-	}
-	if !arabic.HasLetter(query) {
-		return nil, mistake("query is required and must have Arabic letters: the books are in Arabic, so translate or spell it in Arabic script")
 	}
 	words := arabic.Fold(query)
 	if len(words) > maxQueryWords {
@@ -111,6 +130,9 @@ func searchNote(found library.Found) string {
 	if found.Relaxed {
 		note = "No page has the exact phrase. These pages have all its words, so check that they say what you are looking for."
 	}
+	if slices.ContainsFunc(found.Hits, func(hit library.Hit) bool { return hit.Prefixed }) {
+		note += " Passages that have a word only with a prefix attached come last."
+	}
 	switch {
 	case found.Capped:
 		note += fmt.Sprintf(" More than %d pages match, and these come from the first of them. Add words to narrow the search.", found.Total)
@@ -124,32 +146,17 @@ func (a searchAnswer) text() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "Scope %s; books searched: %d. %s", a.Scope, a.BooksSearched, a.Note)
 	for i, p := range a.Passages {
-		fmt.Fprintf(&text, "\n\n%d. %s\nbook_id %d, %s", i+1, citation(p.Book, p.Author, p.AuthorDied), p.BookID, place(p.PageID, p.Part, p.PrintedPage))
+		fmt.Fprintf(&text, "\n\n%d. %s\nbook_id %d, %s", i+1, p.Citation, p.BookID, p.place)
 		if p.InFootnote {
 			text.WriteString(", in the editor's footnotes")
+		}
+		if p.TitleID != nil {
+			fmt.Fprintf(&text, ", title_id %d", *p.TitleID)
+		}
+		if len(p.ChapterTitleIDs) > 1 {
+			fmt.Fprintf(&text, " (the headings from the outermost: %v)", p.ChapterTitleIDs)
 		}
 		text.WriteString("\n" + p.Arabic)
 	}
 	return text.String()
-}
-
-func citation(title, author string, died *int) string {
-	if author != "" {
-		title += " — " + author
-	}
-	if died != nil {
-		title += fmt.Sprintf(" (d. %d AH)", *died)
-	}
-	return title
-}
-
-func place(pageID int, part string, printed *int) string {
-	text := fmt.Sprintf("page_id %d", pageID)
-	if part != "" {
-		text += ", part " + part
-	}
-	if printed != nil {
-		text += fmt.Sprintf(", printed page %d", *printed)
-	}
-	return text
 }

@@ -34,9 +34,10 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	}
 }
 
-// shutDown does not start with web.Shutdown, which closes idle connections under a
-// proxy that may be sending on them, and a proxy does not send a POST twice. A
-// refused connection it does try elsewhere, so each open one is told to close instead.
+// shutDown does not start with web.Shutdown, because that closes idle connections on which
+// a proxy may just be sending, and a proxy does not retry a POST that it has sent. It does
+// retry when a connection is refused. So the listener closes first, and for drainTime each
+// response carries "Connection: close".
 func (s *Server) shutDown(web *http.Server, listener net.Listener) error {
 	err := listener.Close()
 	s.draining.Store(true)

@@ -1,7 +1,7 @@
 // Package server serves a library over MCP, to modern and legacy clients on one
 // endpoint. It keeps nothing between requests, so any replica answers any of them.
-// A mistake that a model can mend is a result with isError; only the rest are
-// JSON-RPC errors, and a missing library never makes the server itself unavailable.
+// A mistake that a model can correct is a result with isError, which the model gets to
+// read. Other failures are JSON-RPC errors. The server keeps running when its library is missing.
 package server
 
 import (
@@ -20,13 +20,13 @@ import (
 const (
 	listTTL   = 30 * time.Second // short, since an outage empties the lists
 	keepAlive = 15 * time.Second
-	// readTimeout bounds a call's time in the library, its wait for a turn included.
+	// readTimeout bounds a call's time in the library, including its wait for a database connection.
 	readTimeout = 20 * time.Second
 )
 
-const instructions = "A library of classical Arabic books. Find a passage with search_library, read around it with " +
-	"shamela_get_pages_range, and read its whole chapter with shamela_get_toc and shamela_get_book_section. " +
-	"Cite the book, part and printed page, never a page_id."
+const instructions = "A library of classical Arabic books. Find a passage with search_library, then read its chapter with " +
+	"shamela_get_book_section or the pages around it with shamela_get_pages_range. shamela_get_toc lists a book's contents. " +
+	"Quote a passage's citation as it is. Where it gives a range of pages or no page, do not choose one, and never cite a page_id."
 
 // Reader is a library.Library or a library.Follower.
 type Reader interface {
@@ -68,7 +68,7 @@ func New(config Config) *Server {
 	})
 	s.announce()
 	s.sdk.AddReceivingMiddleware(s.route)
-	s.routes.Handle("/mcp", screen(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return s.sdk },
+	s.routes.Handle("/mcp", precheck(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return s.sdk },
 		&mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true, StreamKeepAlive: keepAlive})))
 	s.routes.HandleFunc("GET /healthz", s.health)
 	return s
@@ -88,7 +88,7 @@ func (s *Server) announce() {
 	s.sdk.AddResourceTemplate(bookTemplate, s.readBook)
 }
 
-// route answers what the SDK would answer otherwise than this server must.
+// route takes over the requests for which the SDK's own answer is not the one that this server needs.
 func (s *Server) route(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
 		ctx, cancel := context.WithCancel(ctx)

@@ -157,3 +157,22 @@ func TestListsMayBeCached(t *testing.T) {
 		}
 	}
 }
+
+func TestWrongHeadersGetJSONRPCErrors(t *testing.T) {
+	server := start(t, sampleLibrary(t))
+	for _, version := range []string{"2026-01-01", "1999-01-01", "2099-01-01", "latest"} {
+		for _, request := range []harness.Request{
+			harness.Legacy.Request("tools/list", ""), harness.Modern.Request("tools/list", "").Replace("2026-07-28", version),
+		} {
+			r := server.Send(t, request.With(versionHeader, version))
+			wantError(t, r, 400, -32022)
+			harness.WantContains(t, r.Body, `"supported":["2026-07-28"`, `"requested":"`+version+`"`, `"id":1`)
+		}
+	}
+	for _, era := range harness.Eras {
+		request := era.Request("tools/list", "")
+		wantError(t, server.Send(t, request.With("Accept", "")), 400, -32600, "Accept")
+		wantError(t, server.Send(t, request.With("Content-Type", "application/x-www-form-urlencoded")), 415, -32600, "application/json")
+		server.Send(t, era.Request("notifications/dance", "").ID("")).WantStatus(t, 202)
+	}
+}

@@ -35,10 +35,10 @@ func tools() []tool { return []tool{searchTool(), pagesTool(), sectionTool(), to
 func (t tool) describe() *mcp.Tool {
 	input := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
 	for _, p := range t.parameters {
-		name, schema := p.describe()
+		name, schema, required := p.describe()
 		input.Properties[name] = schema
 		input.PropertyOrder = append(input.PropertyOrder, name)
-		if schema.Default == nil {
+		if required {
 			input.Required = append(input.Required, name)
 		}
 	}
@@ -56,7 +56,7 @@ func schemaOf[T answer]() *jsonschema.Schema {
 	return schema
 }
 
-// mistake is an error that the caller can mend. It says what is valid.
+// mistake is an error in a call's arguments. Its text tells the caller what is valid.
 type mistake string
 
 func (m mistake) Error() string { return string(m) }
@@ -111,8 +111,8 @@ func (s *Server) checkToolName(request *mcp.CallToolRequest) error {
 	return methodNotFound(message)
 }
 
-// methodNotFound is a -32601 that keeps its message. The SDK rewrites that of any
-// error which Is one, so this has an As and neither Is nor Unwrap.
+// methodNotFound is a -32601 error that keeps its message. The SDK replaces the message of
+// any error that errors.Is matches to its own -32601, so this type has only an As method.
 type methodNotFound string
 
 func (m methodNotFound) Error() string { return string(m) }

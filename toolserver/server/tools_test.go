@@ -108,10 +108,12 @@ func TestMistakesSayWhatIsValid(t *testing.T) {
 			`{"book_id":1,"title_id":1,"max_pages":101}`: "from 1 to 100",
 		},
 		"shamela_get_toc": {
-			`{}`:                           "book_id is required",
-			`{"book_id":1,"parent_id":-1}`: "from 0 to 14",
-			`{"book_id":1,"depth":6}`:      "from 1 to 5",
-			`{"book_id":4,"depth":2}`:      "smaller depth",
+			`{}`:                                 "book_id is required",
+			`{"book_id":1,"parent_id":-1}`:       "from 0 to 14",
+			`{"book_id":1,"depth":6}`:            "from 1 to 5",
+			`{"book_id":4,"start_title_id":202}`: "from 0 to 201",
+			`{"book_id":4,"query":"؟"}`:          "at least one word",
+			`{"book_id":4,"query":7}`:            "must be a string",
 		},
 	} {
 		for arguments, want := range cases {

@@ -1,0 +1,68 @@
+package book
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/caddy-mcpgate/mcpgate/toolserver/booktest"
+)
+
+// placeOf says where the page with word lies: "2/6" for page 6 of volume 2, "2/6-9" for a range.
+func placeOf(b *Book, word string) string {
+	for _, page := range b.Pages {
+		switch {
+		case !strings.Contains(page.Body, word):
+		case page.Printed > 0:
+			return fmt.Sprintf("%s/%d", page.Part, page.Printed)
+		default:
+			return fmt.Sprintf("%s/%d-%d", page.Part, page.Range.First, page.Range.Last)
+		}
+	}
+	return "nowhere"
+}
+
+func TestAPageIsStatedOnlyWhereTheFileSettlesIt(t *testing.T) {
+	severalPages := strings.Repeat("كلمة ", 1000)
+	for _, c := range []struct {
+		name   string
+		lines  []string
+		places map[string]string
+	}{
+		{"markers only after headings",
+			[]string{"### | باب الورق", "PageV01P010", "# قلم", "### | باب الحبر", "PageV01P014", "# دواة", "### | باب الخط", "PageV01P014", "# مسطرة"},
+			map[string]string{"الورق": "1/10", "قلم": "1/10-14", "الحبر": "1/14", "دواة": "1/14", "مسطرة": "1/14-0"}},
+		{"records that end with a zero marker",
+			[]string{"### | باب الورق", "PageV03P020", "### | 1 -", "# قلم", "PageV00P000", "### | باب الحبر", "PageV03P020",
+				"### | 2 -", "# دواة", "### | [ص: 21]", "# مسطرة", "PageV00P000", "### | باب الخط", "PageV03P021"},
+			map[string]string{"قلم": "3/20", "دواة": "3/20", "مسطرة": "3/21"}},
+		{"a zero marker between two pages",
+			[]string{"# قلم PageV01P004", "# دواة PageV00P000", "# مسطرة PageV01P007"},
+			map[string]string{"قلم": "1/4", "دواة": "1/4-7", "مسطرة": "1/7"}},
+		{"a zero marker between two volumes",
+			[]string{"# قلم PageV01P300", "# دواة PageV00P000", "# مسطرة PageV02P005"},
+			map[string]string{"دواة": "/0-0", "مسطرة": "2/5"}},
+		{"breaks that are paragraphs",
+			[]string{"# [ص: 31]", "# قلم", "# [ص: 32]", "# دواة", "PageV00P000"},
+			map[string]string{"قلم": "/31", "دواة": "/32"}},
+		{"a number after a verse is not a break",
+			[]string{"# قلم PageV01P025", "# {دواة}", "# [ص: 26]", "# مسطرة PageV01P026"},
+			map[string]string{"دواة": "1/26", "[ص: 26]": "1/26"}},
+		{"a blank page is skipped",
+			[]string{"# قلم PageV01P004", "# دواة PageV01P006"},
+			map[string]string{"دواة": "1/6"}},
+		{"text too long for one page, where markers are missing",
+			[]string{"# قلم PageV01P004", "# دواة " + severalPages + " PageV01P008"},
+			map[string]string{"قلم": "1/4", "دواة": "1/5-8"}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			b := mustParse(t, booktest.OpenITI("كتاب", strings.Join(c.lines, "\n")))
+			checkInvariants(t, b)
+			for word, want := range c.places {
+				if got := placeOf(b, word); got != want {
+					t.Errorf("%s is at %s, want %s", word, got, want)
+				}
+			}
+		})
+	}
+}
