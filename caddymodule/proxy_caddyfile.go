@@ -27,7 +27,7 @@ func (p *Proxy) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	if len(args) > 1 {
 		return d.Err("mcp_proxy takes one address: put a program after command in its block, and use reverse_proxy for replicas")
 	}
-	known := p.Upstream.options()
+	known := p.options()
 	known["translate"] = flag(&p.Translate)
 	known["server"] = option{usage: "<name> { … }", repeats: true, read: func(args []string) error { return p.readServer(d, args) }}
 	if len(args) == 1 {

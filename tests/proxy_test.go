@@ -320,6 +320,14 @@ func TestReverseProxyAsDocumentedHidesTheServersAddress(t *testing.T) {
 	).Replace(blocksIn(section, "caddyfile")[0])
 	gate := harness.StartCaddy(t, harness.Config{Caddyfile: caddyfile, Addr: site.Addr})
 	gate.Send(t, anyCall).WantStatus(t, 307).WantHeader(t, "Location", "/mcp/")
+
+	// Without the line, the check names the fault, and the line that it gives works too.
+	documented := "header_down Location ^https?://" + upstream.Addr + "/ /"
+	gate.Reload(t, harness.Config{Caddyfile: strings.Replace(caddyfile, documented, "", 1)})
+	finding := wantCheck(t, "fault redirect", gate.URL+"/mcp").Findings[0]
+	harness.WantContains(t, finding.Problem, "the MCP server's own address")
+	gate.Reload(t, harness.Config{Caddyfile: strings.Replace(caddyfile, documented, strings.Split(finding.Mend, "'")[1], 1)})
+	gate.Send(t, anyCall).WantStatus(t, 307).WantHeader(t, "Location", "/mcp/")
 }
 
 func TestMCPProxyReportsHowTheLatestRequestWent(t *testing.T) {

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
+	"net/url"
 	"regexp"
 	"strings"
 
@@ -69,7 +71,7 @@ func (e *examination) diagnose(a answer) Finding {
 		return e.diagnoseRedirect(a)
 	case a.rejectsHost():
 		return finding("host_rejected", "The upstream rejects the Host header, as servers on loopback do with a public name. "+seen,
-			"Add 'header_up Host {upstream_hostport}' to reverse_proxy, or add the name to the server's allowed hosts.")
+			"Use mcp_proxy, or add 'header_up Host {upstream_hostport}' to reverse_proxy, or add the name to the server's allowed hosts.")
 	case a.status == http.StatusUnauthorized && e.target.key == "":
 		return finding("auth_required", "The endpoint needs a credential. "+seen, "Check again with --key and a key or an access token.")
 	case a.status == http.StatusUnauthorized:
@@ -86,7 +88,7 @@ func (e *examination) diagnose(a answer) Finding {
 			"Look in Caddy's log for Redis, the key store, the account service or the issuer.")
 	case a.status > http.StatusNotImplemented:
 		return finding("upstream_down", "The proxy answers, but the server behind it does not. "+seen,
-			"Start the server, and check reverse_proxy's address. Point health_uri at a health route, not at the MCP endpoint.")
+			"Start the server, and check the proxy's address. With reverse_proxy, point health_uri at a health route, not at the MCP endpoint.")
 	case a.status == http.StatusNotFound && a.method != message.Initialize:
 		return finding("session_lost", "The server connects, then does not know the session. "+seen,
 			"Legacy sessions live in one process: send a caller to the same replica each time, or run the server stateless.")
@@ -153,6 +155,11 @@ func (e *examination) diagnoseRedirect(a answer) Finding {
 	}
 	shown := e.target.excerpt(to.Redacted())
 	problem := fmt.Sprintf("The URL redirects (HTTP %d) to %s.", a.status, shown)
+	if namesUpstream(from, to) {
+		return finding("redirect", problem+" That looks like the MCP server's own address, which clients cannot reach, or reach without the gate.",
+			fmt.Sprintf("Use mcp_proxy, which makes such a redirect public, or add 'header_down Location ^https?://%s/ /' to reverse_proxy.",
+				e.target.excerpt(regexp.QuoteMeta(to.Host))))
+	}
 	if origin(to) != origin(from) {
 		problem += " That is another origin, so clients drop the Authorization header and the token never arrives."
 	} else {
@@ -162,4 +169,15 @@ func (e *examination) diagnoseRedirect(a answer) Finding {
 		problem += " This status also turns their POST into a GET."
 	}
 	return finding("redirect", problem, "If "+shown+" is the endpoint, give clients that URL. Otherwise remove the redirect.")
+}
+
+// namesUpstream reports whether a redirect seems to come from a server that has built it from
+// its own Host. It leads to a private address, and adds or drops a final slash.
+func namesUpstream(from, to *url.URL) bool {
+	name := strings.ToLower(to.Hostname())
+	address, err := netip.ParseAddr(name)
+	isServiceName := err != nil && !strings.Contains(name, ".") // such as localhost, or a container's name
+	isPrivate := isServiceName || address.IsLoopback() || address.IsPrivate() || address.IsUnspecified()
+	changesSlash := strings.HasSuffix(to.Path, "/") != strings.HasSuffix(from.Path, "/")
+	return isPrivate && changesSlash && !strings.EqualFold(to.Host, from.Host)
 }

@@ -31,7 +31,7 @@ func copyBody(w http.ResponseWriter, response *http.Response) error {
 			_, err = copyLargePiece(w, response.Body)
 		}
 	}
-	if err == io.EOF {
+	if err == io.EOF { //nolint:errorlint // Only a bare io.EOF is the end. An error that wraps it is a failure.
 		return nil
 	}
 	return err
