@@ -3,7 +3,6 @@ package message
 import (
 	"encoding/base64"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
@@ -16,26 +15,20 @@ const (
 	NameHeader    = "Mcp-Name"
 )
 
-// ReadEra notes what the headers say of the revision. It comes before Scan,
-// since even a refusal of an unread body is worded for its era.
-func (m *Message) ReadEra(header http.Header) {
-	for _, version := range header[VersionHeader] {
-		m.Modern = m.Modern || !IsLegacy(version)
-	}
-}
-
 // Check compares a scanned message with its headers, and with the versions
-// that the gate accepts, if it lists any.
+// that the gate accepts, if it lists any. The rules are those of
+// https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/streamable-http#server-validation
 func (m *Message) Check(header http.Header, versions []string) *refusal.Refusal {
 	if m.Kind == Response && m.Modern {
 		return refusal.New(refusal.InvalidRequest, "A client may not send JSON-RPC responses in this revision of MCP. Send a request.")
 	}
 	// A tool call without an id may still run, so it is held to a request's rules.
 	required := m.Modern && (m.Kind == Request || m.Method == CallTool)
-	if refused := m.checkMeta(header[VersionHeader], required); refused != nil {
+	inHeader := versionsIn(header)
+	if refused := m.checkMeta(inHeader, required); refused != nil {
 		return refused
 	}
-	if refused := m.checkVersionHeader(header[VersionHeader], required); refused != nil {
+	if refused := m.checkVersionHeader(inHeader, required); refused != nil {
 		return refused
 	}
 	if m.Kind != 0 {
@@ -46,17 +39,17 @@ func (m *Message) Check(header http.Header, versions []string) *refusal.Refusal 
 			return refused
 		}
 	}
-	return m.checkSupported(header[VersionHeader], versions)
+	return m.checkSupported(inHeader, versions)
 }
 
 func (m *Message) checkMeta(inHeader []string, required bool) *refusal.Refusal {
 	const lacks = `params._meta must have %q, as %s.`
 	switch {
-	case required && !m.metaVersion:
-		// The cause may as well be a mistyped header on a legacy request.
+	case required && !m.hasMetaVersion:
+		// This may also be a legacy request with a mistyped header, so the text covers both.
 		return refusal.New(refusal.InvalidMeta, lacks+" Only %s need none, and the MCP-Protocol-Version header says %s.",
 			slotNames[slotVersion], "a string", strings.Join(LegacyVersions, ", "), Quote(strings.Join(inHeader, ", ")))
-	case m.metaVersion && m.Version == "":
+	case m.hasMetaVersion && m.metaVersion == "":
 		return refusal.New(refusal.InvalidMeta, lacks, slotNames[slotVersion], "a string")
 	case required && !m.capabilities.opens(m.Body, '{'):
 		return refusal.New(refusal.InvalidMeta, lacks, slotNames[slotCapabilities], "an object ({} will do)")
@@ -66,8 +59,8 @@ func (m *Message) checkMeta(inHeader []string, required bool) *refusal.Refusal {
 
 func (m *Message) checkVersionHeader(values []string, required bool) *refusal.Refusal {
 	const name = "MCP-Protocol-Version"
-	if m.metaVersion {
-		return mirrors(name, values, m.Version, required)
+	if m.hasMetaVersion {
+		return mirrors(name, values, m.metaVersion, required)
 	}
 	if len(values) == 0 {
 		return nil
@@ -148,26 +141,12 @@ func isHeaderSafe(value string) bool {
 	return true
 }
 
-func (m *Message) checkSupported(inHeader, versions []string) *refusal.Refusal {
-	if len(versions) == 0 {
-		return nil
+// IsEncoded reports whether a body with this header is compressed.
+func IsEncoded(header http.Header) bool {
+	for _, coding := range header["Content-Encoding"] {
+		if coding != "" && !strings.EqualFold(coding, "identity") {
+			return true
+		}
 	}
-	requested := m.Version
-	switch {
-	case len(inHeader) > 0 && !slices.Contains(versions, inHeader[0]):
-		requested = inHeader[0]
-	case requested != "":
-	case m.Kind != Request && (m.Method == "" || strings.HasPrefix(m.Method, "notifications/")):
-		return nil // it needs no header, and follows a request that was checked
-	case slices.Contains(versions, LegacyVersions[0]):
-		return nil // that revision has no version header either
-	default:
-		requested = LegacyVersions[1] // what the specification assumes without a header
-	}
-	if slices.Contains(versions, requested) {
-		return nil
-	}
-	refused := refusal.New(refusal.UnsupportedVersion, "MCP revision %s is not accepted here. Use one of: %s.", Quote(requested), strings.Join(versions, ", "))
-	refused.Requested, refused.Supported = requested, versions
-	return refused
+	return false
 }

@@ -1,12 +1,14 @@
 // Package message reads and writes single JSON-RPC messages.
 //
-// Its guarantee: a message that Scan accepts has one reading. No JSON parser,
-// whether it keeps the first or the last of a repeated member or folds the
-// case of names, finds another method, name or watched argument in it.
+// The gate applies rules to what it reads in a body, and the upstream then parses
+// the same body with a JSON parser of its own. Parsers differ: some keep the first
+// of two members with one name, some the last, and some ignore letter case. So
+// [Message.Scan] refuses a message in which two parsers could find a different
+// method, name or watched argument. Members that the gate does not read are left
+// to the upstream.
 package message
 
 import (
-	"slices"
 	"strconv"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
@@ -46,7 +48,8 @@ type Message struct {
 	Method string
 	// Name is what Mcp-Name mirrors: a tool or prompt name, a URI or a task id.
 	Name string
-	// Mentions are the targets of a subscription or a completion.
+	// Mentions are the targets that a message names without using them: those of
+	// a subscription or a completion, and the uri of a method that MCP does not define.
 	Mentions []Target
 	// Version is the protocol revision: the body's, else the header's.
 	Version string
@@ -57,17 +60,23 @@ type Message struct {
 	// HasOwnParams is set when params has a member besides _meta.
 	HasOwnParams bool
 
-	named        bool
-	mirrored     bool // a modern request must send Mcp-Name
-	metaVersion  bool
-	params       span
-	capabilities span
-	arguments    span
-	watched      []string
-	watchedFound []member // parallel to watched; nil until one is met
+	named          bool // the body has a Name, which may be the empty text
+	mirrored       bool // a modern request must send Mcp-Name
+	hasMetaVersion bool
+	metaVersion    string
+	offer          span // the protocolVersion of an initialize
+	params         span
+	capabilities   span
+	arguments      span
+	watched        []string
+	watchedFound   []member // parallel to watched; nil until one is met
 }
 
-// span is a value's place in the body. No value starts at 0 but the envelope.
+// LongestID bounds a message's id, in bytes. Every refusal repeats the id, so
+// without a bound a client could make the gate hold a large answer and never read it.
+const LongestID = 1024
+
+// span is a value's place in the body. The zero span is an absent value.
 type span struct{ start, end int }
 
 func (s span) present() bool { return s.end > 0 }
@@ -87,12 +96,6 @@ func (m *Message) ForRefusal() refusal.Request {
 	return refusal.Request{ID: m.ID, Modern: m.Modern, IsToolCall: m.Method == CallTool}
 }
 
-// LegacyVersions are the revisions before 2026-07-28. Every other version is modern.
-var LegacyVersions = []string{"2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"}
-
-// IsLegacy reports whether version is one of LegacyVersions.
-func IsLegacy(version string) bool { return slices.Contains(LegacyVersions, version) }
-
 // Quote makes a client's text safe and short enough to repeat in a message.
 func Quote(text string) string {
 	const longest = 120
@@ -100,4 +103,13 @@ func Quote(text string) string {
 		return strconv.Quote(text[:longest]) + "…"
 	}
 	return strconv.Quote(text)
+}
+
+// Clip shortens a client's text for a log, a trace or an error's data.
+func Clip(text string) string {
+	const longest = 256
+	if len(text) > longest {
+		return text[:longest] + "…"
+	}
+	return text
 }

@@ -2,6 +2,7 @@ package message
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"sync"
@@ -93,7 +94,8 @@ type scanner struct {
 
 var scanners = sync.Pool{New: func() any { return new(scanner) }}
 
-// Repeats and bad UTF-8 are the tool's business wherever the gate does not read.
+// The decoder accepts repeated names and invalid UTF-8, because they may stand in
+// arguments that the gate does not read. The scanner checks the members that it does read.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 var errTrailingData = errors.New("there is more after the first JSON value")
@@ -111,6 +113,18 @@ func (m *Message) Scan(body []byte, watched []string) *refusal.Refusal {
 		return notJSON(m.Body, err)
 	}
 	return s.interpret()
+}
+
+// Replace makes m describe a rewritten copy of its body. The revision that
+// [Message.Check] has found stays.
+func (m *Message) Replace(body []byte) *refusal.Refusal {
+	rewritten := Message{Modern: m.Modern}
+	if refused := rewritten.Scan(body, m.watched); refused != nil {
+		return refused
+	}
+	rewritten.Version = cmp.Or(rewritten.Version, m.Version)
+	*m = rewritten
+	return nil
 }
 
 var byteOrderMark = []byte("\uFEFF")
@@ -196,8 +210,9 @@ func (f *member) note(where span, exact bool) {
 	f.span = where
 }
 
-// members reads an object. It has read consume the value of each member, and
-// tells it which of names the member is or passes for, or -1.
+// members reads an object, and calls read to consume the value of each member.
+// i is the index of the member's name in names, or -1. exact is false if the
+// name only looks like that one to some parsers.
 func (s *scanner) members(names []string, read func(i int, exact bool) error) (span, error) {
 	if _, err := s.decoder.ReadToken(); err != nil {
 		return span{}, err
@@ -260,7 +275,8 @@ func isTwin(name []byte, known string) bool {
 	return known == ""
 }
 
-// fold goes through both cases to catch ſ, K (kelvin) and the Turkish i's.
+// fold converts to lower and then to upper case. One conversion alone would miss
+// the long s, the Kelvin sign or the Turkish i's, which some parsers take for s, k and i.
 func fold(r rune) rune { return unicode.ToUpper(unicode.ToLower(r)) }
 
 // notJSON says where the body goes wrong, without repeating any of it.

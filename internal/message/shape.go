@@ -11,11 +11,19 @@ import (
 // interpret turns what the scan found into the Message, and checks its shape.
 func (s *scanner) interpret() *refusal.Refusal {
 	m := s.message
-	if id := s.found[slotID]; id.present() && !id.ambiguous && isStringOrNumber(m.Body[id.start]) {
-		m.ID = id.of(m.Body)
+	if version := s.found[slotVersion]; version.present() {
+		m.hasMetaVersion = true
+		m.metaVersion, _ = s.text(version.span)
+		m.Version = m.metaVersion
+		// Some legacy clients send this member too, so its value decides the era.
+		m.Modern = m.Modern || !IsLegacy(m.metaVersion)
 	}
-	if s.found[slotVersion].present() {
-		m.Modern, m.metaVersion = true, true
+	id := s.found[slotID]
+	if id.end-id.start > LongestID {
+		return refusal.New(refusal.InvalidRequest, `"id" may be at most %d bytes long. Use a shorter one.`, LongestID)
+	}
+	if id.present() && !id.ambiguous && isStringOrNumber(m.Body[id.start]) {
+		m.ID = id.of(m.Body)
 	}
 	if refused := s.envelope(); refused != nil || m.Kind == Response {
 		return refused
@@ -25,9 +33,6 @@ func (s *scanner) interpret() *refusal.Refusal {
 	}
 	m.params, m.capabilities, m.arguments = s.found[slotParams].span, s.found[slotCapabilities].span, s.found[slotArguments].span
 	m.Paged = s.found[slotCursor].present()
-	if version, ok := s.text(s.found[slotVersion].span); ok {
-		m.Version = version
-	}
 	return s.targets()
 }
 
@@ -75,12 +80,10 @@ func (s *scanner) envelope() *refusal.Refusal {
 // targets reads the members of params that the method gives a meaning.
 func (s *scanner) targets() *refusal.Refusal {
 	switch s.message.Method {
-	case CallTool:
+	case CallTool, GetPrompt:
 		if refused := s.unambiguous(slotArguments); refused != nil {
 			return refused
 		}
-		return s.requiredName(slotName)
-	case GetPrompt:
 		return s.requiredName(slotName)
 	case ReadResource:
 		return s.requiredName(slotURI)
@@ -101,11 +104,24 @@ func (s *scanner) targets() *refusal.Refusal {
 	case Initialize:
 		return s.offeredVersion()
 	}
-	// An extension's method may mirror one of these too. No rule reads it.
+	if slices.Contains(Methods, s.message.Method) {
+		return nil
+	}
+	return s.extensionTargets()
+}
+
+// extensionTargets reads the params of a method that MCP does not define.
+func (s *scanner) extensionTargets() *refusal.Refusal {
+	// Its Mcp-Name may mirror any of these members. The first that is readable counts.
 	for _, at := range [...]slot{slotName, slotURI, slotTaskID} {
-		if s.found[at].present() && !slices.Contains(Methods, s.message.Method) && s.name(at) == nil {
+		if s.found[at].present() && s.name(at) == nil {
 			break
 		}
+	}
+	// Such a method may well hand out the resource that it names, so rules on
+	// resources apply to it. A uri that is not a string names none.
+	if uri := s.found[slotURI]; uri.ambiguous || uri.opens(s.message.Body, '"') {
+		return s.mention(Resource, slotURI)
 	}
 	return nil
 }
@@ -131,7 +147,8 @@ func (s *scanner) mention(kind TargetKind, at slot) *refusal.Refusal {
 	return refused
 }
 
-// completed takes both members of ref, so that its type need not be trusted.
+// completed reads the target of a completion. It takes both ref.name and ref.uri
+// whatever ref.type says, since a server might not look at the type.
 func (s *scanner) completed() *refusal.Refusal {
 	if refused := s.unambiguous(slotRef, slotRefType); refused != nil {
 		return refused
@@ -170,9 +187,14 @@ func (s *scanner) offeredVersion() *refusal.Refusal {
 	if refused := s.unambiguous(slotOfferedVersion); refused != nil {
 		return refused
 	}
-	if !s.message.metaVersion {
-		s.message.Version, _ = s.text(s.found[slotOfferedVersion].span)
+	m := s.message
+	if m.hasMetaVersion && !IsLegacy(m.metaVersion) {
+		return nil
 	}
+	// Only legacy revisions have initialize. A client that falls back to it
+	// after server/discover may still send the header of its first attempt.
+	m.Modern, m.offer = false, s.found[slotOfferedVersion].span
+	m.Version, _ = s.text(m.offer)
 	return nil
 }
 
@@ -209,20 +231,8 @@ func (s *scanner) decode(value []byte) (string, bool) {
 		return "", false
 	}
 	text, ok := s.unquote(value)
-	if common, found := commonTexts[string(text)]; found {
-		return common, true
-	}
 	if !ok || !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 		return "", false
 	}
 	return string(text), true
 }
-
-// commonTexts saves an allocation for the strings that nearly every message has.
-var commonTexts = func() map[string]string {
-	texts := make(map[string]string)
-	for _, text := range slices.Concat(Methods, LegacyVersions, []string{"2.0", "2026-07-28"}) {
-		texts[text] = text
-	}
-	return texts
-}()

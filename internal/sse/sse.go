@@ -37,11 +37,15 @@ var ErrEventTooLarge = errors.New("a server-sent event is too large")
 type Splitter struct {
 	// Max bounds an unfinished event, in bytes. Zero is no bound.
 	Max int
+	// SkipLarge makes Feed leave out an event over Max, in place of failing. It
+	// suits a reader that only watches a stream for small events.
+	SkipLarge bool
 
-	pending []byte
-	midLine bool // the current line has text
-	afterCR bool // a line feed now belongs to the line that just ended
-	fields  bool // pending has a line that is no comment
+	skipping bool // the current event is being left out
+	pending  []byte
+	midLine  bool // the current line has text
+	afterCR  bool // a line feed now belongs to the line that just ended
+	fields   bool // pending has a line that is no comment
 }
 
 // Feed passes each event that chunk completes to each, which may not keep it.
@@ -57,13 +61,22 @@ func (s *Splitter) Feed(chunk []byte, each func(Event) error) error {
 			s.fields = true
 		}
 		blank := len(text) == 0 && !s.midLine
-		s.pending, chunk = append(s.pending, chunk[:len(text)+len(ending)]...), rest
-		s.midLine, s.afterCR = len(ending) == 0, string(ending) == "\r"
-		if s.Max > 0 && len(s.pending) > s.Max {
-			return ErrEventTooLarge
+		line := chunk[:len(text)+len(ending)]
+		chunk, s.midLine, s.afterCR = rest, len(ending) == 0, string(ending) == "\r"
+		if s.Max > 0 && len(s.pending)+len(line) > s.Max {
+			if !s.SkipLarge {
+				return ErrEventTooLarge
+			}
+			s.skipping = true
 		}
-		if !s.midLine && (blank || !s.fields) {
-			if err := each(s.Rest()); err != nil {
+		if !s.skipping {
+			s.pending = append(s.pending, line...)
+		}
+		if ended := !s.midLine && (blank || !s.fields); !ended {
+			continue
+		}
+		if event := s.Rest(); len(event) > 0 {
+			if err := each(event); err != nil {
 				return err
 			}
 		}
@@ -71,12 +84,24 @@ func (s *Splitter) Feed(chunk []byte, each func(Event) error) error {
 	return nil
 }
 
+// Pending returns the size of the unfinished event, in bytes.
+func (s *Splitter) Pending() int { return len(s.pending) }
+
 // Rest takes the unfinished event. Some clients act on one when the stream ends.
 func (s *Splitter) Rest() Event {
 	event := s.pending
-	s.pending, s.fields = s.pending[:0], false
+	if s.skipping {
+		event = nil
+	}
+	s.pending, s.fields, s.skipping = s.pending[:0], false, false
+	if cap(s.pending) > largestKeptBuffer {
+		s.pending = nil
+	}
 	return event
 }
+
+// A stream may stay open for days, so the buffer of one large event is not kept for the next.
+const largestKeptBuffer = 64 << 10
 
 // cutLine splits at the first LF, CR or CRLF.
 func cutLine(text []byte) (line, ending, rest []byte) {
@@ -116,6 +141,16 @@ func (e Event) IsMessage() bool {
 		}
 	}
 	return isMessage
+}
+
+// HasID reports whether the event has an id, with which a legacy client can resume the stream.
+func (e Event) HasID() bool {
+	for line := range lines(e) {
+		if _, isID := fieldOf(line, "id"); isID {
+			return true
+		}
+	}
+	return false
 }
 
 // Data returns the event's data lines, joined by line feeds.

@@ -1,0 +1,68 @@
+package listing
+
+import (
+	"net/http"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/sse"
+)
+
+// Tap looks at the results in a response that goes to the client as it comes.
+// It keeps a copy of what passes. When there is no room for the copy, or the
+// response cannot be read, it sees nothing, and the client notices nothing.
+type Tap struct {
+	look     func(result message.Object)
+	room     *Room
+	isEvents bool
+	body     []byte
+	events   sse.Splitter
+	stopped  bool
+}
+
+// NewTap returns a tap for a response with this header.
+func NewTap(header http.Header, room *Room, look func(result message.Object)) *Tap {
+	return &Tap{look: look, room: room, isEvents: sse.IsStream(header), stopped: message.IsEncoded(header)}
+}
+
+// See takes the next chunk of the response.
+func (t *Tap) See(chunk []byte) {
+	size := len(t.body) + t.events.Pending() + len(chunk)
+	switch {
+	case t.stopped:
+	case size > Largest || !t.room.take(size):
+		*t = Tap{stopped: true}
+	case t.isEvents:
+		_ = t.events.Feed(chunk, func(event sse.Event) error {
+			t.read(event.Data())
+			return nil
+		})
+	default:
+		t.body = append(t.body, chunk...)
+	}
+}
+
+// Finish is called when the response is complete.
+func (t *Tap) Finish() {
+	if !t.stopped && !t.isEvents {
+		t.read(t.body)
+	}
+}
+
+func (t *Tap) read(text []byte) {
+	envelope, _ := message.ParseObject(text)
+	if result, err := message.ParseObject(envelope.Get("result")); err == nil {
+		t.look(result)
+	}
+}
+
+// ToolNames returns the names in the result of tools/list.
+func ToolNames(result message.Object) (names []string) {
+	tools, _ := message.ParseArray(result.Get("tools"))
+	for _, text := range tools {
+		tool, _ := message.ParseObject(text)
+		if name, named := message.Text(tool.Get("name")); named {
+			names = append(names, name)
+		}
+	}
+	return names
+}
