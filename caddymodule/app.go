@@ -124,7 +124,8 @@ func (a *App) declare(c *Config) (*namedGate, error) {
 	if config.Verifier, err = auth.New(callers); err != nil {
 		return nil, err
 	}
-	config.Limiter, config.State, config.Bodies = a.limiter, kept.state, &bodies
+	config.Limiter, config.State = a.limiter, kept.state
+	config.Pins = kept.state.Tools.Pin(config.Policy.Lock, config.Policy.LockDryRun, a.logger.With("gate", c.Name))
 	allMetrics.Gate(c.Name).NameTools(config.Policy.NamedTools())
 	named := &namedGate{written: c, config: config, lines: callers.Lines}
 	a.gates = append(a.gates, named)
@@ -149,7 +150,7 @@ func (a *App) Start() error {
 // takeOver points what outlives a config at this one's gates.
 func (a *App) takeOver() {
 	for _, g := range a.gates {
-		g.config.State.Use(g.config.Verifier)
+		g.config.State.Use(&g.config)
 		allMetrics.Gate(g.config.Name).WatchDependencies(func() map[string]bool {
 			failing := make(map[string]bool)
 			if a.redis != nil {

@@ -38,6 +38,7 @@ func (c *Config) gate() (gate.Config, error) {
 		Name: c.Name, Policy: p, Versions: c.Versions, MaxBody: cmp.Or(c.MaxBody, defaultMaxBody),
 		KeyHeader: http.CanonicalHeaderKey(c.KeyHeader), Passthrough: p.Tier(c.AuthPassthrough),
 		SessionSecret: []byte(e.expand("bind_sessions", c.BindSessions)), SignupURL: e.expand("signup_url", c.SignupURL),
+		RateLimitFields: c.RateLimitFields,
 	}
 	if c.Cache != nil {
 		config.CacheSize = cmp.Or(c.Cache.Size, defaultCacheSize)

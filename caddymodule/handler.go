@@ -1,16 +1,15 @@
-// Package caddymodule is the Caddy plugin: the mcp_gate and mcp_gate_metadata
-// handlers, the app for what gates share, the admin routes and the mcp-gate commands.
+// Package caddymodule is the Caddy plugin. It has the handlers mcp_gate,
+// mcp_gate_metadata and mcp_proxy, and the app that holds what they share. It also
+// registers the admin routes and the mcp-gate commands.
 //
-// Its guarantee: a configuration with a mistake does not load, and says how to
-// mend it; loading one, or only validating it, loses no counter and no key.
+// A configuration with a mistake does not load, and the error says how to fix it.
+// Loading a configuration, or only validating it, loses no counter and no key.
 package caddymodule
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -50,7 +49,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	}
 	warnIfUnreached(ctx, h.Name)
 	config := named.config
-	config.Logger, config.StatusOf = ctx.Slogger(), statusOf
+	config.Logger, config.Server = ctx.Slogger(), caddyServer{}
 	h.gate = gate.New(config)
 	if h.Audit {
 		h.audit = ctx.Logger().Named("audit")
@@ -85,26 +84,6 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Map(func(name string) (any, bool) { return placeholder(x, name) })
 	defer h.observe(r, x)
 	return x.Serve(next)
-}
-
-// clientAddress is the client's IP as Caddy resolves it. All clients of a Unix socket share 0.0.0.0.
-func clientAddress(r *http.Request) netip.Addr {
-	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
-	addr, err := netip.ParseAddr(text)
-	if err != nil {
-		return netip.IPv4Unspecified()
-	}
-	return addr.Unmap().WithZone("")
-}
-
-func statusOf(err error) int {
-	handlerErr, _ := errors.AsType[caddyhttp.HandlerError](err)
-	return cmp.Or(handlerErr.StatusCode, http.StatusInternalServerError)
-}
-
-func serverOf(ctx caddy.Context) *caddyhttp.Server {
-	server, _ := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
-	return server
 }
 
 var (

@@ -66,12 +66,12 @@ func (h *Handler) writeAuditLine(r *http.Request, record gate.Record) {
 	}
 	var tool string
 	if record.Method == message.CallTool {
-		tool = gate.Clip(record.Name)
+		tool = message.Clip(record.Name)
 	}
 	entry.Write(
 		zap.String("gate", h.Name), zap.String("account", record.Account), zap.String("key_id", record.KeyID),
 		zap.String("tier", record.Tier), zap.Stringer("address", record.Address),
-		zap.String("method", gate.Clip(cmp.Or(record.Method, r.Method))), zap.String("tool", tool), zap.Int64("cost", record.Cost),
+		zap.String("method", message.Clip(cmp.Or(record.Method, r.Method))), zap.String("tool", tool), zap.Int64("cost", record.Cost),
 		zap.String("outcome", record.Outcome), zap.String("would_refuse", record.WouldRefuse),
 		zap.Int("status", record.Status), zap.Duration("duration", time.Since(record.Started)),
 	)
@@ -86,7 +86,7 @@ var nameAttributes = map[string]string{
 func spanAttributes(gateName string, record gate.Record) (attributes []attribute.KeyValue) {
 	add := func(key, value string) {
 		if key != "" && value != "" {
-			attributes = append(attributes, attribute.String(key, strings.ToValidUTF8(gate.Clip(value), "\uFFFD")))
+			attributes = append(attributes, attribute.String(key, strings.ToValidUTF8(message.Clip(value), "\uFFFD")))
 		}
 	}
 	add("mcp.method.name", record.Method)

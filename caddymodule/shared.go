@@ -17,7 +17,6 @@ import (
 var (
 	shared     = caddy.NewUsagePool()
 	allMetrics = metrics.New()
-	bodies     gate.Bodies
 )
 
 type sharedKey struct{ kind, identity string }

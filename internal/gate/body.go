@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/budget"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
@@ -16,8 +17,16 @@ const (
 	firstBuffer = 4 << 10
 )
 
-// readBody reads and scans the body. The scan's refusal waits until the caller
-// is known, but the id that it finds is needed by every refusal from here on.
+type bodyState struct {
+	// complete is set once nothing of the body is left on the connection.
+	complete bool
+	// unreadable is the scan's refusal. It waits until the caller has been
+	// identified, so that a caller without a valid credential learns of that first.
+	unreadable *refusal.Refusal
+	lease      budget.Lease
+}
+
+// readBody comes before the caller is identified, because every refusal from here on needs the message's id.
 func (x *Exchange) readBody() *refusal.Refusal {
 	r := x.request
 	if r.Method != http.MethodPost {
@@ -26,63 +35,70 @@ func (x *Exchange) readBody() *refusal.Refusal {
 	if r.ContentLength > x.gate.MaxBody {
 		return x.tooLarge()
 	}
-	if refused := x.receive(x.gate.MaxBody, x.tooLarge); refused != nil {
+	body, refused := x.receive(x.gate.MaxBody, x.tooLarge)
+	if refused != nil {
 		return refused
 	}
-	x.message.ReadEra(r.Header)
-	x.unreadable = x.message.Scan(x.body, x.gate.Policy.CappedArguments())
-	x.body, x.asks = x.message.Body, policy.RequestOf(&x.message)
-	return x.holdStreamBody()
+	x.body.unreadable = x.message.Scan(body, x.gate.Policy.CappedArguments())
+	x.selected = policy.RequestOf(&x.message)
+	return x.holdBody(len(body)) // again, now that it is known whether this is a long-lived stream
 }
 
-func (x *Exchange) expectNoBody() *refusal.Refusal {
+// replaceBody makes a rewritten body the one that later steps and the upstream see.
+func (x *Exchange) replaceBody(body []byte) *refusal.Refusal {
+	if refused := x.holdBody(len(body)); refused != nil {
+		return refused
+	}
+	return x.message.Replace(body)
+}
+
+func (x *Exchange) expectNoBody() (refused *refusal.Refusal) {
 	hasBody := func() *refusal.Refusal {
 		return refusal.New(refusal.InvalidRequest, "A %s request may not have a body. Send each JSON-RPC message in a POST.", x.request.Method)
 	}
-	x.message.ReadEra(x.request.Header)
 	switch length := x.request.ContentLength; {
 	case length > 0:
-		return hasBody()
+		refused = hasBody()
 	case length < 0: // HTTP/2 and 3 need not say that there is none
-		return x.receive(0, hasBody)
+		_, refused = x.receive(0, hasBody)
+	default:
+		x.body.complete = true
 	}
-	x.bodyRead = true
-	return nil
+	return refused
 }
 
 func (x *Exchange) tooLarge() *refusal.Refusal {
 	return refusal.New(refusal.TooLarge, "The body is larger than the %d bytes that this endpoint takes. Send less at a time.", x.gate.MaxBody)
 }
 
-// receive reads at most most bytes into a buffer that grows as they arrive,
-// since Content-Length costs a client nothing.
-func (x *Exchange) receive(most int64, over func() *refusal.Refusal) *refusal.Refusal {
-	r, control := x.request, http.NewResponseController(x.response.ResponseWriter)
+// receive reads a body of at most most bytes. The buffer grows only as bytes
+// arrive, since a client can announce a large Content-Length at no cost.
+func (x *Exchange) receive(most int64, tooLong func() *refusal.Refusal) ([]byte, *refusal.Refusal) {
+	r, connection := x.request, http.NewResponseController(x.client.ResponseWriter)
 	if r.ContentLength >= 0 {
 		most = min(most, r.ContentLength)
 	}
-	_ = control.SetReadDeadline(x.started.Add(bodyTimeout)) // every server of Caddy's supports it
-	// One byte to spare tells a full buffer from a longer body.
-	room := min(most, firstBuffer)
-	body := make([]byte, 0, room+1)
+	_ = connection.SetReadDeadline(x.started.Add(bodyTimeout)) // every server of Caddy's supports it
+	size := min(most, firstBuffer)
+	body := make([]byte, 0, size+1) // the spare byte shows whether a body goes on after a full buffer
 	for {
 		n, err := r.Body.Read(body[len(body):cap(body)])
 		body = body[:len(body)+n]
 		switch {
 		case int64(len(body)) > most:
-			return over()
+			return nil, tooLong()
 		case errors.Is(err, io.EOF):
-			_ = control.SetReadDeadline(time.Time{}) // or it would end a long response
-			x.body, x.bodyRead = body, true
-			return nil
+			_ = connection.SetReadDeadline(time.Time{}) // the deadline would also end a long response
+			x.body.complete = true
+			return body, nil
 		case err != nil:
-			return unfinishedBody(err)
+			return nil, unfinishedBody(err)
 		case len(body) == cap(body):
-			room = min(2*room, most)
-			if refused := x.holdBody(room); refused != nil {
-				return refused
+			size = min(2*size, most)
+			if refused := x.holdBody(int(size)); refused != nil {
+				return nil, refused
 			}
-			body = append(make([]byte, 0, room+1), body...)
+			body = append(make([]byte, 0, size+1), body...)
 		}
 	}
 }

@@ -110,18 +110,16 @@ func holdOpen(t *testing.T, g *Gate, method string, perAddress, overall int) (un
 	return from, func() {
 		close(released)
 		calls.Wait()
-		for _, b := range []*budget{&g.Bodies.all, &g.Bodies.ofStreams} {
-			if b.total != 0 || len(b.byAddress) != 0 {
-				t.Errorf("still held: %d, %v", b.total, b.byAddress)
-			}
+		if held := g.State.bodies.Held(); held != 0 {
+			t.Errorf("still held: %d", held)
 		}
 	}
 }
 
 func TestBodiesHeldAtOnceAreBounded(t *testing.T) {
-	g := newGate(t, Config{}, limitedTo(1000))
+	g, other := newGate(t, Config{}, limitedTo(1000)), newGate(t, Config{Name: "other"}, limitedTo(1000))
 	synctest.Test(t, func(t *testing.T) {
-		unused, release := holdOpen(t, g, "ping", bytesPerAddress, bytesOverall)
+		unused, release := holdOpen(t, g, "ping", bytesPerCaller, bytesOverall/2)
 		defer release()
 		for _, length := range []int64{smallBody, -1} {
 			small := padded("ping", smallBody)
@@ -131,15 +129,24 @@ func TestBodiesHeldAtOnceAreBounded(t *testing.T) {
 			}
 		}
 		wantRefusal(t, serveFrom(g, unused, padded("ping", smallBody+1), answersOK), 503, refusal.Unavailable)
+		if w := serve(g, keyed(padded("ping", 4<<20)), answersOK); w.Code != http.StatusOK {
+			t.Errorf("keyless callers have used up the room of a verified one: %s", w.Body)
+		}
+		badKey := padded("ping", smallBody+1)
+		badKey.Header.Set("Authorization", "Bearer wrong")
+		wantRefusal(t, serveFrom(g, unused, badKey, answersOK), 401, refusal.InvalidKey)
+		if w := serve(other, padded("ping", 4<<20), answersOK); w.Code != http.StatusOK {
+			t.Errorf("one gate has used up the room of another: %s", w.Body)
+		}
 	})
 }
 
 func TestStreamsLeaveRoomForLargeCalls(t *testing.T) {
 	g := newGate(t, Config{}, limitedTo(1000))
 	synctest.Test(t, func(t *testing.T) {
-		_, release := holdOpen(t, g, message.Listen, bytesPerAddress/2, bytesOverall/2)
+		_, release := holdOpen(t, g, message.Listen, bytesPerCaller/2, bytesOverall/2)
 		defer release()
-		if w := serve(g, padded("ping", 4<<20), answersOK); w.Code != http.StatusOK {
+		if w := serve(g, keyed(padded("ping", 4<<20)), answersOK); w.Code != http.StatusOK {
 			t.Errorf("a large call got %s", w.Body)
 		}
 	})
@@ -154,11 +161,9 @@ func TestMemoryFollowsTheBytesThatHaveArrived(t *testing.T) {
 		go serve(g, r, answersOK)
 		_, _ = writer.Write(make([]byte, 100<<10))
 		synctest.Wait()
-		g.Bodies.all.mu.Lock()
-		if held := g.Bodies.all.total; held < 100<<10 || held > 200<<10 {
+		if held := g.State.bodies.Held(); held < 100<<10 || held > 200<<10 {
 			t.Errorf("%d bytes are held for 100 KiB", held)
 		}
-		g.Bodies.all.mu.Unlock()
 		_ = writer.Close()
 		synctest.Wait()
 	})

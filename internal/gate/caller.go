@@ -1,40 +1,59 @@
 package gate
 
 import (
+	"fmt"
 	"net/http"
+	"net/netip"
 	"strings"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/address"
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
-	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
-// identify finds the caller and its tier. A credential that was sent is
-// verified or refused, never taken as absent.
+// identity is who sent a request. There are three kinds of caller: one whose
+// credential the gate has verified, a keyless one, and a passthrough caller,
+// whose credential only the upstream can check.
+type identity struct {
+	from netip.Addr
+	// checked is set once the fields below have been filled in.
+	checked bool
+
+	token string
+	// caller is nil without a valid credential. A suspended caller has one.
+	caller      *auth.Caller
+	passthrough bool
+	// tier is nil if the gate has none for this caller.
+	tier *policy.Tier
+	// denial is why the credential was refused, if it was.
+	denial *auth.Denial
+}
+
+func (who *identity) isVerified() bool { return who.caller != nil && who.denial == nil }
+
+func (who *identity) isKeyless() bool { return who.caller == nil && !who.passthrough }
+
+// identify finds the caller and its tier, once. A credential that was sent is
+// verified or refused, and never taken as absent.
 func (x *Exchange) identify() *refusal.Refusal {
-	g := x.gate
-	x.identified = true
-	var denial *auth.Denial
-	if x.token, denial = x.credential(); denial != nil {
-		return x.denied(denial)
-	}
-	if x.token != "" {
-		if x.caller, denial = g.Verifier.Verify(x.request.Context(), x.token, x.from); denial != nil {
-			return x.denied(denial)
+	g, r, who := x.gate, x.request, &x.who
+	if !who.checked {
+		who.checked = true
+		who.token, who.denial = x.credential()
+		if who.token != "" && who.denial == nil {
+			resource, _ := x.resource()
+			who.caller, who.denial = g.Verifier.VerifyFor(r.Context(), who.token, resource, who.from)
 		}
-		x.tier = g.Policy.Tier(x.caller.Tier)
-		return nil
+		if who.denial != nil {
+			who.caller = who.denial.Caller
+		}
+		hasNoKey := who.token == "" && who.denial == nil
+		who.passthrough = hasNoKey && g.Passthrough != nil && len(r.Header["Authorization"]) > 0
+		who.tier = g.tierOf(who)
 	}
-	if g.Passthrough != nil && len(x.request.Header["Authorization"]) > 0 {
-		x.tier, x.passthrough = g.Passthrough, true
-		return nil
-	}
-	if x.tier = g.Policy.KeylessTier(x.from); x.tier == nil {
-		return x.authRequired("This MCP server", nil)
-	}
-	return nil
+	return g.refusalOf(who)
 }
 
 func (x *Exchange) credential() (string, *auth.Denial) {
@@ -44,15 +63,45 @@ func (x *Exchange) credential() (string, *auth.Denial) {
 	}
 	token, denial := auth.Credential(header, keyHeader)
 	if token == "" && denial == nil && x.outer != nil && x.gate.Passthrough == nil {
-		return x.outer.token, nil // the outer gate took it off the request
+		return x.outer.who.token, nil // the outer gate took it off the request
 	}
 	return token, denial
 }
 
-func (x *Exchange) denied(denial *auth.Denial) *refusal.Refusal {
-	if x.caller = denial.Caller; x.caller != nil {
-		x.tier = x.gate.Policy.Tier(x.caller.Tier)
+// resource returns the OAuth resource that the request is for, if the gate has any.
+func (x *Exchange) resource() (auth.Resource, bool) {
+	if len(x.gate.Verifier.Resources()) == 0 {
+		return auth.Resource{}, false
 	}
+	return x.gate.Verifier.ResourceFor(x.request.Host, x.gate.Server.OriginalPath(x.request))
+}
+
+func (c *Config) tierOf(who *identity) *policy.Tier {
+	switch {
+	case who.caller != nil:
+		return c.Policy.Tier(who.caller.Tier)
+	case who.denial != nil:
+		return nil
+	case who.passthrough:
+		return c.Passthrough
+	}
+	return c.Policy.KeylessTier(who.from)
+}
+
+// refusalOf returns why a caller may send nothing at all, or nil.
+func (c *Config) refusalOf(who *identity) *refusal.Refusal {
+	switch {
+	case who.denial != nil:
+		return refusalOfDenial(who.denial)
+	case who.tier != nil:
+		return nil
+	case who.caller != nil:
+		return refusal.New(refusal.Forbidden, "Your tier, %s, is no longer served here. Ask the server's operator.", who.caller.Tier)
+	}
+	return refusal.New(refusal.AuthRequired, "This MCP server needs a credential. %s", c.howToGetIn())
+}
+
+func refusalOfDenial(denial *auth.Denial) *refusal.Refusal {
 	refused := &refusal.Refusal{Reason: refusal.InvalidKey, Message: denial.Message}
 	switch denial.Kind {
 	case auth.Suspended:
@@ -61,7 +110,7 @@ func (x *Exchange) denied(denial *auth.Denial) *refusal.Refusal {
 		refused.Reason = refusal.Forbidden
 	case auth.Throttled:
 		refused.Reason, refused.RetryAfter = refusal.TooManyFailures, denial.RetryAfter
-		refused.Message += " Retry in " + string(appendCount(nil, refusal.Seconds(denial.RetryAfter), "second")) + "."
+		refused.Message += fmt.Sprintf(" Retry in %s.", counted(refusal.Seconds(denial.RetryAfter), "second"))
 		refused.Limit, refused.Window = auth.GuessLimit, auth.GuessWindow
 	case auth.Unavailable:
 		refused.Reason, refused.RetryAfter = refusal.Unavailable, unavailableWait
@@ -69,52 +118,53 @@ func (x *Exchange) denied(denial *auth.Denial) *refusal.Refusal {
 	return refused
 }
 
-func (x *Exchange) authRequired(what string, scopes []string) *refusal.Refusal {
-	how := "Send a key as Authorization: Bearer <key>."
-	if len(x.gate.Verifier.Resources()) > 0 {
-		how = "Sign in, or send a key as Authorization: Bearer <key>."
+func (c *Config) howToGetIn() string {
+	if len(c.Verifier.Resources()) > 0 {
+		return "Sign in, or send a key as Authorization: Bearer <key>." + c.signupHint()
 	}
-	refused := refusal.New(refusal.AuthRequired, "%s needs a credential. %s%s", what, how, x.gate.signupHint())
-	refused.Scopes = scopes
-	return refused
+	return "Send a key as Authorization: Bearer <key>." + c.signupHint()
 }
 
-func (g *Gate) signupHint() string {
-	if g.SignupURL == "" {
+func (c *Config) signupHint() string {
+	if c.SignupURL == "" {
 		return ""
 	}
-	return " Get a key at " + g.SignupURL
+	return " Get a key at " + c.SignupURL
 }
 
-// keyless is false for a passthrough caller, who has a credential of the upstream's.
-func (x *Exchange) keyless() bool { return x.caller == nil && !x.passthrough }
+// forRules returns what the rules may know of a caller.
+func (who *identity) forRules() policy.Caller {
+	caller := policy.Caller{Keyless: who.isKeyless(), Passthrough: who.passthrough}
+	if who.caller != nil {
+		caller.Account, caller.Scopes, caller.Claims = who.caller.Account, who.caller.Scopes, who.caller.Claims()
+	}
+	return caller
+}
 
 // subject is who the request is counted against.
 func (x *Exchange) subject() limit.Subject {
-	if x.caller != nil {
-		return x.caller.Subject()
+	if x.who.caller == nil {
+		return limit.Subject{Gate: x.gate.Name, Addr: address.Counted(x.who.from)}
 	}
-	return limit.Subject{Gate: x.gate.Name, Addr: address.Counted(x.from)}
+	return x.who.caller.Subject()
 }
 
-// passIdentity tells the upstream what the gate knows of the caller.
-func (x *Exchange) passIdentity(header http.Header) {
-	x.setHeader(header, "X-Mcp-Gate-Tier", message.EncodeHeaderValue(x.tier.Name))
-	if c := x.caller; c != nil {
-		for _, h := range [...]struct{ name, value string }{
-			{"X-Mcp-Gate-Account", c.Account}, {"X-Mcp-Gate-Key", c.KeyID}, {"X-Mcp-Gate-Scopes", c.ScopeList},
-		} {
-			if h.value != "" {
-				x.setHeader(header, h.name, message.EncodeHeaderValue(h.value))
-			}
-		}
+// callerID is the same for all requests of one caller at one gate, and differs from every other caller's.
+func (x *Exchange) callerID() string {
+	if x.who.isVerified() {
+		return x.who.caller.ID
 	}
+	return x.gate.Name + " at " + address.Counted(x.who.from).String()
 }
 
-// CGI-style servers read these as hyphens.
+// CGI-style servers read these characters in a header's name as hyphens.
 var hyphenLookalikes = strings.NewReplacer("_", "-", ".", "-")
 
+// isIdentityHeader reports whether an upstream might take a header for one that the gate sets.
 func isIdentityHeader(name string) bool {
 	const prefix = "X-Mcp-Gate-"
-	return len(name) >= len(prefix) && name[0]|0x20 == 'x' && strings.EqualFold(hyphenLookalikes.Replace(name[:len(prefix)]), prefix)
+	if len(name) < len(prefix) || name[0] != 'X' && name[0] != 'x' {
+		return false
+	}
+	return strings.EqualFold(hyphenLookalikes.Replace(name[:len(prefix)]), prefix)
 }

@@ -1,104 +1,89 @@
 package gate
 
 import (
-	"context"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"runtime/debug"
 	"time"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/auth"
-	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/listing"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
-// The outcomes that are no refusal. A refusal's outcome is its reason.
+// phase is how far a request has come.
+type phase uint8
+
 const (
-	Admitted  = "admitted"
-	CacheHit  = "cache_hit"
-	Preflight = "preflight"
+	admitting phase = iota
+	admitted        // it has passed every step, and has been charged
+	forwarded       // the next handler has it
 )
 
-// Exchange is one request and its response. All that a request needs lies in
-// this one value, so that it costs one allocation.
+// Exchange is one request and its response. It belongs to the request's goroutine.
 type Exchange struct {
-	gate     *Gate
-	request  *http.Request
-	response response
-	from     netip.Addr
-	started  time.Time
+	gate    *Gate
+	request *http.Request
+	client  clientWriter
+	started time.Time
+	phase   phase
 	// outer and inner are this request's exchanges at gates of other names.
 	outer, inner *Exchange
 
-	origin     string // present and allowed
-	bodyRead   bool
-	body       []byte // for the upstream
-	bodyHeld   int64  // bytes taken from the gate's Bodies
-	streamHeld int64  // of those, from the share of streams
-	message    message.Message
-	unreadable *refusal.Refusal // the scan's, kept until the caller is known
-	asks       policy.Request
+	// What the steps have found.
+	origin  string // present and allowed
+	body    bodyState
+	message message.Message
+	// selected is the message in the form that selectors match.
+	selected policy.Request
+	who      identity
+	session  session
+	bill     bill
 
-	identified  bool
-	token       string
-	caller      *auth.Caller // nil without a verified credential
-	tier        *policy.Tier // nil for a caller who is not known here
-	passthrough bool
-
-	slots    []slot
-	windows  [4]*limit.Window // backs spend.Windows
-	spend    limit.Charge
-	standing limit.Verdict
-	asked    bool // standing is the limiter's answer
-	charged  bool
-
-	cacheMiss *cacheMiss
-	upstream  upstreamCall
+	// releases give back what the request holds, such as its place in a queue.
+	releases  []func()
+	cacheMiss *listing.Miss
+	upstream  *upstreamCall // set in the phase forwarded
 
 	outcome     string
+	refused     *refusal.Refusal
 	wouldRefuse string
-
-	headerValues [8]string // backs the values of the headers that the gate sets
-	headersSet   int
 }
 
+// exchangeKey is the context key by which a later gate finds an earlier one's exchange.
 type exchangeKey struct{}
 
-// setHeader is Header.Set for a canonical name, without its allocation.
-func (x *Exchange) setHeader(header http.Header, name, value string) {
-	i := x.headersSet
-	if i == len(x.headerValues) {
-		header[name] = []string{value}
-		return
-	}
-	x.headerValues[i], x.headersSet = value, i+1
-	header[name] = x.headerValues[i : i+1 : i+1]
-}
-
-// standsOpen reports whether the request is a stream that has no end of its own.
-func (x *Exchange) standsOpen() bool {
+// isLongLived reports whether the request opens a stream that has no end of its own.
+func (x *Exchange) isLongLived() bool {
 	return x.request.Method == http.MethodGet || x.message.Method == message.Listen
 }
 
-// finish must be deferred. It gives back what the request held, on every path.
+// isHousekeeping reports whether the request only keeps a conversation going, as a cancellation does.
+func (x *Exchange) isHousekeeping() bool {
+	return x.gate.Policy.HousekeepingWindow(x.request.Method, &x.message) != nil
+}
+
+// atEnd has release called when the request ends, however it ends.
+func (x *Exchange) atEnd(release func()) { x.releases = append(x.releases, release) }
+
+// finish must be deferred. It turns a panic into an answer, and gives back what the request holds.
 func (x *Exchange) finish() {
 	defer x.release()
-	switch fault := recover(); fault {
-	case nil:
-		x.response.stamp(0) // for whoever answers if nobody has
-	case http.ErrAbortHandler:
-		x.aborted()
-	default:
-		x.log(slog.LevelError, "panic while serving a request", "panic", fault, "stack", string(debug.Stack()))
-		if x.response.sent {
-			panic(http.ErrAbortHandler)
-		}
-		x.identified, x.asked = true, true // the fault may lie in either
-		x.refuse(internalFault())
+	fault := recover()
+	if fault == nil {
+		x.client.addGateHeaders(0) // for an outer handler that answers, if nobody has
+		return
 	}
+	if fault != http.ErrAbortHandler { //nolint:errorlint // net/http compares it in the same way
+		x.gate.log(slog.LevelError, "panic while serving a request", "panic", fault, "stack", string(debug.Stack()))
+	}
+	if x.client.hasBegun() {
+		panic(http.ErrAbortHandler) // the client must not take a part of a response for all of it
+	}
+	// The fault may lie in the verifier or the limiter, so the refusal asks neither.
+	x.who.checked, x.bill.asked = true, true
+	x.refuse(internalFault())
 }
 
 func internalFault() *refusal.Refusal {
@@ -106,17 +91,10 @@ func internalFault() *refusal.Refusal {
 }
 
 func (x *Exchange) release() {
-	x.closeStream()
-	x.cacheMiss.land(false)
-	x.releaseSlots()
-	x.releaseBody()
-	if x.upstream.cancel != nil {
-		x.upstream.cancel()
+	for _, release := range x.releases {
+		release()
 	}
-}
-
-func (x *Exchange) log(level slog.Level, text string, args ...any) {
-	if x.gate.logBudget.Allow() {
-		x.gate.Logger.Log(context.Background(), level, text, append([]any{"gate", x.gate.Name}, args...)...)
-	}
+	x.cacheMiss.Release()
+	x.body.lease.Release()
+	x.client.Close()
 }

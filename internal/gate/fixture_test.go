@@ -2,6 +2,7 @@ package gate
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -34,6 +35,19 @@ func (f nextFunc) ServeHTTP(w http.ResponseWriter, r *http.Request) error { retu
 type statusError int
 
 func (e statusError) Error() string { return http.StatusText(int(e)) }
+
+// errNotDialled stands for the error of Caddy's proxy when it cannot connect.
+var errNotDialled = errors.New("not dialled")
+
+type plainServer struct{}
+
+func (plainServer) ReadError(err error) (int, bool) {
+	status, _ := errors.AsType[statusError](err)
+	return cmp.Or(int(status), http.StatusInternalServerError), errors.Is(err, errNotDialled)
+}
+
+func (plainServer) OriginalPath(r *http.Request) string               { return r.URL.Path }
+func (plainServer) ForNewRequest(ctx context.Context) context.Context { return ctx }
 
 func answering(contentType string, chunks ...string) nextFunc {
 	return func(w http.ResponseWriter, _ *http.Request) error {
@@ -83,13 +97,10 @@ func newGate(t testing.TB, config Config, tier func() *policy.Tier) *Gate {
 		t.Fatal(err)
 	}
 	memory := limit.NewMemory(limit.MemoryOptions{})
-	config.Limiter, config.Bodies, config.Logger = memory, new(Bodies), slog.New(slog.DiscardHandler)
+	config.Limiter, config.Server, config.Logger = memory, plainServer{}, slog.New(slog.DiscardHandler)
 	config.State = NewState(metrics.New().Gate(config.Name))
-	config.StatusOf = func(err error) int {
-		status, _ := errors.AsType[statusError](err)
-		return cmp.Or(int(status), http.StatusInternalServerError)
-	}
 	g := New(config)
+	g.State.Use(&g.Config)
 	t.Cleanup(func() {
 		g.Close()
 		g.State.Close()
@@ -130,7 +141,8 @@ func keyed(r *http.Request) *http.Request {
 func serveFrom(g *Gate, from netip.Addr, r *http.Request, next Next) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	if err := g.Begin(w, r, from).Serve(next); err != nil {
-		w.WriteHeader(g.StatusOf(err))
+		status, _ := g.Server.ReadError(err)
+		w.WriteHeader(status)
 	}
 	return w
 }

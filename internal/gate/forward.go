@@ -4,75 +4,96 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
+	"io"
 	"net/http"
 	"net/http/httptrace"
+	"net/url"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/admission"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
-	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
-// upstreamCall is the context of the request that the gate passes on.
+// upstreamCall is a request that the next handler has.
 type upstreamCall struct {
-	context.Context
-	cancel context.CancelFunc // nil until the request is passed on
+	started time.Time
+	// url is the request's URL as it left the gate. Later handlers may rewrite the original.
+	url    url.URL
+	relay  relay
+	cancel context.CancelFunc
+	// stopped is set if the gate has ended the call, from whichever goroutine.
+	stopped atomic.Pointer[ending]
 
-	x       *Exchange
-	request http.Request
-	trace   httptrace.ClientTrace
-	reached atomic.Bool
-	// Caddy's placeholders read the body of the request as it came, so that has a reader too.
-	readers [2]bodyReader
+	// Caddy's proxy does not say whether it sent a request, so the gate watches its HTTP client.
+	trace                 httptrace.ClientTrace
+	connecting, connected atomic.Bool
 }
 
-// Value lets a later gate find this one's exchange.
-func (u *upstreamCall) Value(key any) any {
-	if _, ours := key.(exchangeKey); ours {
-		return u.x
-	}
-	return u.Context.Value(key)
-}
-
-type bodyReader struct{ bytes.Reader }
-
-func (*bodyReader) Close() error { return nil }
-
+// forward passes the request on, and sees to it that the client gets an answer.
 func (x *Exchange) forward(next Next) error {
 	x.prepareHeaders()
 	x.prepareBody()
-	x.response.list = x.listReader()
+	call := &upstreamCall{started: time.Now(), url: *x.request.URL}
+	call.trace.GetConn = func(string) { call.connecting.Store(true) }
+	call.trace.GotConn = func(httptrace.GotConnInfo) { call.connected.Store(true) }
+	x.phase, x.upstream = forwarded, call
 
-	u := &x.upstream
-	u.x = x
-	u.trace.GotConn = func(httptrace.GotConnInfo) { u.reached.Store(true) }
-	u.Context, u.cancel = context.WithCancel(httptrace.WithClientTrace(admission.With(x.request.Context(), x.admitted()), &u.trace))
-	u.request = *x.request.WithContext(u)
-	if len(x.body) > 0 {
-		u.request.Body = &u.readers[1]
+	ctx := context.WithValue(x.request.Context(), exchangeKey{}, x)
+	ctx = admission.With(ctx, x.describe(&x.message))
+	ctx, call.cancel = context.WithCancel(httptrace.WithClientTrace(ctx, &call.trace))
+	defer call.cancel()
+	call.relay.prepare(ctx, x)
+	defer call.relay.close()
+
+	if x.isLongLived() {
+		call.relay.register() // already now, since some servers send no header before their first event
+	} else if timeout := x.gate.Policy.TimeoutFor(&x.selected); timeout != nil {
+		timer := time.AfterFunc(timeout.Duration, func() { x.stop(&ending{refusal: timeout.Refusal()}) })
+		defer timer.Stop()
 	}
-	if x.standsOpen() {
-		x.watch() // already now, since some servers send no header before their first event
+	if x.message.Method == message.CallTool {
+		defer func() { x.gate.State.metrics.ObserveCall(x.message.Name, time.Since(call.started)) }()
 	}
 
-	err := next.ServeHTTP(&x.response, &u.request)
-	if x.response.ended.Load() && x.response.status == 0 {
-		x.refuse(refusal.New(refusal.UpstreamUnavailable, "The gateway closed this stream before the MCP server began it. Connect again."))
-		return nil
-	}
-	if list := x.response.list; list != nil && list.reading {
-		list.end(err)
-		return nil
-	}
-	if err == nil || x.response.sent {
-		return err
-	}
-	return x.nextFailed(err)
+	r := x.request.WithContext(ctx)
+	r.Body = newBody(x.message.Body)
+	return x.conclude(next, callNext(next, &call.relay, r))
 }
 
+// errBrokenOff stands for the panic with which a proxy gives up on a response.
+var errBrokenOff = errors.New("the upstream's response broke off")
+
+func callNext(next Next, w http.ResponseWriter, r *http.Request) (err error) {
+	defer func() {
+		switch fault := recover(); fault {
+		case nil:
+		case http.ErrAbortHandler:
+			err = errBrokenOff
+		default:
+			panic(fault)
+		}
+	}()
+	return next.ServeHTTP(w, r)
+}
+
+// describe returns what later handlers learn of a message from this caller.
+func (x *Exchange) describe(m *message.Message) *admission.Request {
+	who := &x.who
+	described := &admission.Request{
+		Gate: x.gate.Name, Message: m, Cost: x.spent(),
+		Caller:              admission.Caller{ID: x.callerID(), Tier: who.tier.Name, Address: who.from},
+		CredentialForwarded: x.gate.Passthrough != nil && len(x.request.Header["Authorization"]) > 0,
+		GateHasOtherTiers:   len(x.gate.Policy.Tiers) > 1,
+	}
+	if who.caller != nil {
+		described.Caller.Account, described.Caller.KeyID, described.Caller.Scopes = who.caller.Account, who.caller.KeyID, who.caller.Scopes
+	}
+	return described
+}
+
+// prepareHeaders takes off what the upstream must not see, and adds who is calling.
 func (x *Exchange) prepareHeaders() {
 	header := x.request.Header
 	for name := range header {
@@ -80,7 +101,17 @@ func (x *Exchange) prepareHeaders() {
 			delete(header, name)
 		}
 	}
-	x.passIdentity(header)
+	tell := func(name, value string) {
+		if value != "" {
+			header.Set(name, message.EncodeHeaderValue(value))
+		}
+	}
+	tell("X-Mcp-Gate-Tier", x.who.tier.Name)
+	if caller := x.who.caller; caller != nil {
+		tell("X-Mcp-Gate-Account", caller.Account)
+		tell("X-Mcp-Gate-Key", caller.KeyID)
+		tell("X-Mcp-Gate-Scopes", caller.ScopeList)
+	}
 }
 
 // withholds reports whether a header of the client's is kept from the upstream.
@@ -90,90 +121,27 @@ func (x *Exchange) withholds(name string) bool {
 		return x.gate.Passthrough == nil
 	case "Upgrade": // the connection would go on to carry messages that the gate never sees
 		return true
-	case "Expect", "Incremental": // about sending a body, and the gate has all of it
+	case "Expect", "Incremental": // these are about sending a body, and the gate has all of it
 		return true
-	case message.MethodHeader, message.NameHeader: // unchecked without a body
+	case message.MethodHeader, message.NameHeader: // without a body, nothing has checked them
 		return x.request.Method != http.MethodPost
 	}
 	return name == x.gate.KeyHeader || isIdentityHeader(name)
 }
 
+// prepareBody gives the original request the checked body too, since Caddy's placeholders read that one.
 func (x *Exchange) prepareBody() {
-	r, readers := x.request, &x.upstream.readers
-	r.Body, r.TransferEncoding, r.Trailer = http.NoBody, nil, nil
-	if len(x.body) > 0 {
-		readers[0].Reset(x.body)
-		readers[1].Reset(x.body)
-		r.Body = &readers[0]
-	}
-	if length := int64(len(x.body)); length != r.ContentLength {
+	r := x.request
+	r.Body, r.TransferEncoding, r.Trailer = newBody(x.message.Body), nil, nil
+	if length := int64(len(x.message.Body)); length != r.ContentLength {
 		r.ContentLength = length
 		r.Header.Set("Content-Length", strconv.FormatInt(length, 10))
 	}
 }
 
-// nextFailed words the failure of the proxy. The cause goes to the log alone,
-// since it names the upstream's address.
-func (x *Exchange) nextFailed(err error) error {
-	if failure, ok := errors.AsType[*admission.Failure](err); ok {
-		if failure.NotSent {
-			x.refund()
-		}
-		if failure.Cause != nil {
-			x.log(slog.LevelError, "upstream unavailable", "error", failure.Cause.Error())
-		}
-		x.refuse(failure.Refusal)
-		return nil
+func newBody(text []byte) io.ReadCloser {
+	if len(text) == 0 {
+		return http.NoBody
 	}
-	refused := upstreamFailed()
-	switch status := x.gate.StatusOf(err); status {
-	case http.StatusInternalServerError:
-		x.log(slog.LevelError, "a handler behind the gate failed", "error", err.Error())
-		x.refuse(internalFault())
-		return nil
-	case http.StatusGatewayTimeout:
-		refused.Status, refused.Message = status, "The MCP server did not answer in time. The request may have run."
-	case http.StatusBadGateway, http.StatusServiceUnavailable:
-	default:
-		return err
-	}
-	if !x.upstream.reached.Load() {
-		refused.Message = "The MCP server cannot be reached. The request did not run; retry shortly."
-		x.refund()
-	}
-	x.log(slog.LevelError, "upstream unavailable", "error", err.Error())
-	x.refuse(refused)
-	return nil
-}
-
-func upstreamFailed() *refusal.Refusal {
-	return refusal.New(refusal.UpstreamUnavailable, "The MCP server failed before it answered. The request may have run.")
-}
-
-// aborted handles the panic with which the proxy gives up on a response.
-func (x *Exchange) aborted() {
-	switch list := x.response.list; {
-	case x.response.ended.Load() && x.response.status != 0: // the gate's own doing: the stream ends cleanly
-		x.response.stamp(0)
-	case list != nil && list.reading && (!x.response.sent || list.fault != nil):
-		list.end(http.ErrAbortHandler)
-	case !x.response.sent:
-		x.refuse(upstreamFailed())
-	default:
-		panic(http.ErrAbortHandler) // the client must not take a part for the whole
-	}
-}
-
-func (x *Exchange) admitted() *admission.Request {
-	s, r := x.subject(), x.Record()
-	caller := admission.Caller{ID: fmt.Sprintf("%q %q %q %s", s.Gate, s.Account, s.Key, s.Addr), Account: r.Account, KeyID: r.KeyID, Tier: r.Tier, Address: x.from}
-	if x.caller != nil {
-		caller.Scopes = x.caller.Scopes
-	}
-	m := &x.message
-	if !bytes.Equal(x.body, m.Body) {
-		m = &message.Message{Modern: m.Modern}
-		m.Scan(x.body, nil)
-	}
-	return &admission.Request{Gate: x.gate.Name, Caller: caller, Message: m, Cost: r.Cost, CredentialForwarded: x.passthrough, GateHasOtherTiers: len(x.gate.Policy.Tiers) > 1}
+	return io.NopCloser(bytes.NewReader(text))
 }

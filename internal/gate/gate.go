@@ -1,11 +1,25 @@
 // Package gate takes a request from the client to the upstream, or refuses it.
 //
-// Its guarantee: a refused request reaches no upstream and spends nothing, and
-// a forwarded one is the very message that the rules were applied to.
-// [Exchange.Serve] is the way of a request.
+// A request goes this way, which [Exchange.Serve] spells out:
+//
+//  1. It passes the table of steps in admit.go. The body is read and scanned once,
+//     the caller is identified, and the rules of the caller's tier are applied. The
+//     first refusal ends the request with a JSON-RPC error.
+//  2. The last step charges the request to the caller's limits. So a refused request
+//     has spent nothing, and has reached no upstream.
+//  3. The cache answers it, or else the next handler gets it, with an
+//     [admission.Request] in its context. The body that is forwarded is the very
+//     message to which the rules were applied.
+//  4. The response passes back unread, unless it is a list that must be filtered or
+//     cached. The gate adds its headers as the response starts.
+//  5. If the upstream fails, time runs out, or the caller loses the right to an open
+//     stream, the gate gives the client a last answer that says so (ending.go).
+//
+// The package uses plain net/http, and knows nothing of Caddy.
 package gate
 
 import (
+	"context"
 	"log/slog"
 	"net/http"
 	"net/netip"
@@ -16,9 +30,11 @@ import (
 
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/listing"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
+	"github.com/caddy-mcpgate/mcpgate/internal/toolslock"
 )
 
 // Config is everything that a gate works with.
@@ -28,8 +44,8 @@ type Config struct {
 	Verifier *auth.Verifier
 	Limiter  limit.Limiter
 	State    *State
-	Bodies   *Bodies
 	Logger   *slog.Logger
+	Server   Server
 
 	Origins Origins
 	// Versions, if any, are the only MCP revisions admitted.
@@ -37,24 +53,36 @@ type Config struct {
 	MaxBody  int64
 	// KeyHeader is a second header that may hold a key, in canonical spelling.
 	KeyHeader string
-	// Passthrough is the tier of callers whose Authorization is the upstream's business.
+	// Passthrough is the tier of callers whose Authorization only the upstream can check.
 	Passthrough *policy.Tier
 	// SessionSecret, if any, signs Mcp-Session-Id.
 	SessionSecret []byte
 	// CacheSize is in bytes. Zero is no cache.
 	CacheSize int64
+	// Pins is nil without a tools lock.
+	Pins      *toolslock.Pins
 	SignupURL string
 	Style     refusal.Style
+	// RateLimitFields adds the RateLimit and RateLimit-Policy headers.
+	RateLimitFields bool
+}
 
-	// StatusOf returns the HTTP status that an error from Next stands for.
-	StatusOf func(error) int
+// Server is what the gate needs to know of the web server in which it runs.
+type Server interface {
+	// ReadError returns the HTTP status that an error from the next handler stands
+	// for, and whether the error proves that nothing was sent to an upstream.
+	ReadError(err error) (status int, notSent bool)
+	// OriginalPath returns the path that the client asked for, before any rewrite.
+	OriginalPath(r *http.Request) string
+	// ForNewRequest prepares a request's context for sending another request to the next handler.
+	ForNewRequest(ctx context.Context) context.Context
 }
 
 // Gate is one gate on one route.
 type Gate struct {
 	Config
 
-	cache      *cache
+	cache      *listing.Cache // nil when off
 	modernOnly bool
 	// logBudget keeps a flood of requests from becoming a flood of log lines.
 	logBudget *rate.Limiter
@@ -70,7 +98,7 @@ func New(config Config) *Gate {
 	g := &Gate{Config: config, logBudget: rate.NewLimiter(10, 100)}
 	g.modernOnly = len(g.Versions) > 0 && !slices.ContainsFunc(g.Versions, message.IsLegacy)
 	if g.CacheSize > 0 {
-		g.cache = newCache(g.CacheSize)
+		g.cache = listing.NewCache(g.CacheSize)
 	}
 	return g
 }
@@ -78,7 +106,7 @@ func New(config Config) *Gate {
 // Close frees the cache. Requests in flight go on.
 func (g *Gate) Close() {
 	if g.cache != nil {
-		g.cache.close()
+		g.cache.Close()
 	}
 }
 
@@ -91,62 +119,18 @@ func (g *Gate) Begin(w http.ResponseWriter, r *http.Request, from netip.Addr) *E
 			return nil
 		}
 	}
-	x := &Exchange{gate: g, request: r, from: from, started: time.Now(), outer: outer}
-	x.response = response{ResponseWriter: w, x: x}
+	x := &Exchange{gate: g, request: r, started: time.Now(), outer: outer, who: identity{from: from}}
+	x.client.ResponseWriter, x.client.x = w, x
 	if outer != nil {
 		outer.inner = x
+		// A cached result would reach the outer gate's next caller without passing this gate.
+		outer.cacheMiss.Abandon()
 	}
 	return x
 }
 
-// Serve answers the request, itself or through next. It returns only those of
-// next's errors that are not the gate's to word, such as another handler's 404.
-func (x *Exchange) Serve(next Next) error {
-	defer x.finish()
-	dropHopHeaders(x.request.Header)
-	if refused := x.checkOrigin(); refused != nil {
-		x.refuse(refused)
-		return nil
+func (g *Gate) log(level slog.Level, text string, args ...any) {
+	if g.logBudget.Allow() {
+		g.Logger.Log(context.Background(), level, text, append([]any{"gate", g.Name}, args...)...)
 	}
-	if x.answerPreflight() {
-		return nil
-	}
-	if refused := x.admit(); refused != nil {
-		x.refuse(refused)
-		return nil
-	}
-	if x.answerFromCache() {
-		return nil
-	}
-	return x.forward(next)
-}
-
-// steps is the steps that may refuse a request. The first refusal ends it.
-var steps = [...]func(*Exchange) *refusal.Refusal{
-	(*Exchange).checkTransport,
-	(*Exchange).readBody,
-	(*Exchange).identify,
-	(*Exchange).validate,
-	(*Exchange).checkSession,
-	(*Exchange).checkAccess,
-	(*Exchange).applyCaps,
-	(*Exchange).takeSlots,
-	(*Exchange).charge,
-}
-
-func (x *Exchange) admit() *refusal.Refusal {
-	for _, step := range steps {
-		if refused := step(x); refused != nil {
-			return refused
-		}
-	}
-	x.outcome = Admitted
-	return nil
-}
-
-func (x *Exchange) validate() *refusal.Refusal {
-	if x.unreadable != nil {
-		return x.unreadable
-	}
-	return x.message.Check(x.request.Header, x.gate.Versions)
 }

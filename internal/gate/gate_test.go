@@ -8,6 +8,7 @@ import (
 	"net/http/httptrace"
 	"testing"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/admission"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
@@ -27,14 +28,20 @@ func TestFailuresBehindTheGate(t *testing.T) {
 		reason    refusal.Reason
 		remaining string
 	}{
-		"never connected":      {failing(statusError(502)), 502, refusal.UpstreamUnavailable, "5"},
-		"no healthy upstream":  {failing(statusError(503)), 502, refusal.UpstreamUnavailable, "5"},
-		"connected":            {connectThen(statusError(502)), 502, refusal.UpstreamUnavailable, "4"},
-		"timed out":            {connectThen(statusError(504)), 504, refusal.UpstreamUnavailable, "4"},
-		"aborted unanswered":   {panicking(http.ErrAbortHandler), 502, refusal.UpstreamUnavailable, "4"},
-		"a plain error":        {failing(errors.New("broken")), 500, refusal.Internal, "4"},
-		"a panic":              {panicking(errors.New("broken")), 500, refusal.Internal, "4"},
-		"another handler's no": {failing(statusError(404)), 404, "", "4"},
+		"never connected": {failing(errors.Join(statusError(502), errNotDialled)), 502, refusal.UpstreamUnavailable, "5"},
+		"a failed handshake": {func(_ http.ResponseWriter, r *http.Request) error {
+			httptrace.ContextClientTrace(r.Context()).GetConn("upstream")
+			return statusError(502)
+		}, 502, refusal.UpstreamUnavailable, "5"},
+		"a transport that reports nothing": {failing(statusError(502)), 502, refusal.UpstreamUnavailable, "4"},
+		"not sent, says the handler":       {failing(admission.Unreachable(nil)), 502, refusal.UpstreamUnavailable, "5"},
+		"sent, says the handler":           {failing(admission.Unanswered(nil)), 502, refusal.UpstreamUnavailable, "4"},
+		"connected":                        {connectThen(statusError(502)), 502, refusal.UpstreamUnavailable, "4"},
+		"timed out":                        {connectThen(statusError(504)), 504, refusal.UpstreamUnavailable, "4"},
+		"aborted unanswered":               {panicking(http.ErrAbortHandler), 502, refusal.UpstreamUnavailable, "4"},
+		"a plain error":                    {failing(errors.New("broken")), 500, refusal.Internal, "4"},
+		"a panic":                          {panicking(errors.New("broken")), 500, refusal.Internal, "4"},
+		"another handler's no":             {failing(statusError(404)), 404, "", "4"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := newGate(t, Config{}, func() *policy.Tier {
@@ -123,7 +130,7 @@ func TestOriginSpellings(t *testing.T) {
 func TestSessionSignatureIsStable(t *testing.T) {
 	g := newGate(t, Config{SessionSecret: []byte("0123456789abcdef")}, limitedTo(5))
 	x := g.Begin(httptest.NewRecorder(), call(), client)
-	if got, want := x.signedSession("abc"), "abc.g1~X212aO2kngC4Q9EVTxD13mim"; got != want {
+	if got, want := x.boundToCaller("abc"), "abc.g1~X212aO2kngC4Q9EVTxD13mim"; got != want {
 		t.Fatalf("got %s, want %s", got, want)
 	}
 }

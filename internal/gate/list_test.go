@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/listing"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
@@ -106,7 +107,7 @@ func TestAResumedStreamIsFiltered(t *testing.T) {
 }
 
 func TestAListPastTheBound(t *testing.T) {
-	chunks := []string{toolList, strings.Repeat(" ", maxList)}
+	chunks := []string{toolList, strings.Repeat(" ", listing.Largest)}
 	filtering, caching := newGate(t, Config{}, denyingSecret(t)), newGate(t, Config{CacheSize: 1 << 20}, limitedTo(5))
 	wantRefusal(t, serve(filtering, modern(message.ListTools), answering("application/json", chunks...)), 502, refusal.UpstreamUnavailable)
 	if got := serve(caching, modern(message.ListTools), answering("application/json", chunks...)).Body.String(); got != strings.Join(chunks, "") {
@@ -127,19 +128,6 @@ func TestACachedListHasWhatIsLeftOfItsLife(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestAListChangeIsSeenWhereverItsStreamIsCut(t *testing.T) {
-	const event = `data: {"jsonrpc":"2.0","method":"notifications\/resources\/list_changed"}` + "\n\n"
-	for size := 1; size <= len(event); size++ {
-		watcher := changeWatcher{changes: new(listChanges)}
-		for chunk := range slices.Chunk([]byte(event), size) {
-			watcher.see(chunk)
-		}
-		if watcher.changes.of(message.Resource) == 0 || watcher.changes.of(message.Tool) != 0 {
-			t.Fatalf("in pieces of %d", size)
-		}
-	}
 }
 
 // The official HTTP+SSE servers answer a POST with this word, and send the list on the GET stream.

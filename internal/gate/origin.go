@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
 	"unicode"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/address"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
@@ -58,9 +58,8 @@ func (o Origins) allow(text string) bool {
 	if !ok {
 		return false
 	}
-	addr, _ := netip.ParseAddr(host)
-	return addr.IsLoopback() || host == "localhost" || strings.HasSuffix(host, ".localhost") ||
-		slices.Contains(o, origin) || slices.Contains(o, "*")
+	isLocal := address.IsLoopback(host) || strings.HasSuffix(host, ".localhost")
+	return isLocal || slices.Contains(o, origin) || slices.Contains(o, "*")
 }
 
 // checkOrigin keeps web pages from calling the upstream in a visitor's name,
@@ -80,13 +79,15 @@ func (x *Exchange) checkOrigin() *refusal.Refusal {
 	}
 }
 
+// answerPreflight reports whether the request was a CORS preflight from an allowed origin.
 func (x *Exchange) answerPreflight() bool {
 	r := x.request
-	if r.Method != http.MethodOptions || x.origin == "" || r.Header.Get("Access-Control-Request-Method") == "" {
+	isPreflight := r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != ""
+	if !isPreflight || x.checkOrigin() != nil || x.origin == "" {
 		return false
 	}
 	x.outcome = Preflight
-	header := x.response.Header()
+	header := x.client.Header()
 	header.Set("Access-Control-Allow-Methods", x.gate.allowedMethods())
 	// Mcp-Param-* has no fixed names, and a star would not cover Authorization.
 	if wanted := r.Header["Access-Control-Request-Headers"]; len(wanted) > 0 {
@@ -94,7 +95,7 @@ func (x *Exchange) answerPreflight() bool {
 	}
 	header.Set("Access-Control-Max-Age", "7200")
 	header.Add("Vary", "Access-Control-Request-Headers")
-	x.response.WriteHeader(http.StatusNoContent)
+	x.client.WriteHeader(http.StatusNoContent)
 	return true
 }
 
@@ -103,7 +104,10 @@ func (x *Exchange) setCORSHeaders(header http.Header) {
 		return
 	}
 	header.Set("Access-Control-Allow-Origin", x.origin)
-	const exposed = "RateLimit-Limit, RateLimit-Remaining, RateLimit-Reset, Retry-After, WWW-Authenticate, Mcp-Session-Id, MCP-Protocol-Version"
+	exposed := "RateLimit-Limit, RateLimit-Remaining, RateLimit-Reset, Retry-After, WWW-Authenticate, Mcp-Session-Id, MCP-Protocol-Version"
+	if x.gate.RateLimitFields {
+		exposed += ", RateLimit, RateLimit-Policy"
+	}
 	header.Set("Access-Control-Expose-Headers", strings.Join(append([]string{exposed}, header["Access-Control-Expose-Headers"]...), ", "))
 	header.Add("Vary", "Origin")
 }

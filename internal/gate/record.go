@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"log/slog"
 	"net/http"
 	"net/netip"
 	"time"
@@ -10,8 +9,16 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
+// The outcomes of a request that was not refused. A refusal's outcome is its reason.
+const (
+	Admitted  = "admitted"
+	CacheHit  = "cache_hit"
+	Preflight = "preflight"
+)
+
 // Record is what became of a request. It holds no argument and no secret.
 type Record struct {
+	// Account and KeyID are also set for a key that was refused as revoked or expired.
 	Account, KeyID, Tier string
 	Address              netip.Addr
 	// Method is the JSON-RPC method. Name is its tool, prompt, URI or task.
@@ -20,27 +27,44 @@ type Record struct {
 	Cost int64
 	// Outcome is [Admitted], [CacheHit], [Preflight] or a refusal's reason.
 	Outcome string
+	// Refusal is the gate's answer to the request, or the error with which it ended a stream. It is nil otherwise.
+	Refusal *refusal.Refusal
 	// WouldRefuse is the reason that a dry run held back.
 	WouldRefuse string
 	// Status is 0 if the response is left to an outer handler.
 	Status  int
 	Started time.Time
+	// Forwarded is when the next handler got the request, or zero if it never did.
+	Forwarded time.Time
 }
 
 // Record describes the exchange so far.
 func (x *Exchange) Record() Record {
+	who := &x.who
 	record := Record{
-		Tier: x.tierName(), Address: x.from,
-		Method: x.message.Method, Name: x.message.Name, Version: x.message.Version,
-		Outcome: x.outcome, WouldRefuse: x.wouldRefuse, Status: x.response.status, Started: x.started,
+		Address: who.from, Method: x.message.Method, Name: x.message.Name, Version: x.message.Version, Cost: x.spent(),
+		Outcome: x.outcome, Refusal: x.refused, WouldRefuse: x.wouldRefuse, Status: x.client.status, Started: x.started,
 	}
-	if x.caller != nil {
-		record.Account, record.KeyID = x.caller.Account, x.caller.KeyID
+	switch {
+	case who.caller != nil:
+		record.Account, record.KeyID = who.caller.Account, who.caller.KeyID
+	case who.denial != nil:
+		record.Account, record.KeyID = who.denial.Account, who.denial.KeyID
 	}
-	if x.charged {
-		record.Cost = x.spend.Cost
+	if who.tier != nil {
+		record.Tier = who.tier.Name
+	}
+	if x.phase == forwarded {
+		record.Forwarded = x.upstream.started
 	}
 	return record
+}
+
+func (x *Exchange) spent() int64 {
+	if !x.bill.paid {
+		return 0
+	}
+	return x.bill.charge.Cost
 }
 
 // Innermost returns the exchange at the last gate that the request has reached.
@@ -51,25 +75,19 @@ func (x *Exchange) Innermost() *Exchange {
 	return x
 }
 
-func (x *Exchange) tierName() string {
-	if x.tier == nil {
-		return ""
-	}
-	return x.tier.Name
-}
-
-// count is called once, before the client can see the response.
+// count adds the request to the metrics. It is called once, before the client can see the response.
 func (x *Exchange) count(status int) {
 	if x.outcome == Preflight {
 		return
 	}
-	figures, tier := x.gate.State.metrics, "none"
-	if x.tier != nil {
-		tier = x.tier.Name
+	tier := "none"
+	if x.who.tier != nil {
+		tier = x.who.tier.Name
 	}
-	figures.CountRequest(tier, x.methodLabel(), x.outcome)
-	if x.upstream.cancel != nil && x.message.Method == message.CallTool {
-		figures.CountCall(x.message.Name, status/100 == 2)
+	metrics := x.gate.State.metrics
+	metrics.CountRequest(tier, x.methodLabel(), x.outcome)
+	if x.phase == forwarded && x.message.Method == message.CallTool {
+		metrics.CountCall(x.message.Name, status/100 == 2)
 	}
 }
 
@@ -83,22 +101,4 @@ func (x *Exchange) methodLabel() string {
 		return "none"
 	}
 	return x.message.Method
-}
-
-// dryRun counts and logs what a rule would have done.
-func (x *Exchange) dryRun(reason refusal.Reason, rule string) {
-	x.wouldRefuse = string(reason)
-	x.gate.State.metrics.CountWouldRefuse(x.tier.Name, x.wouldRefuse)
-	r := x.Record()
-	x.log(slog.LevelInfo, "dry run: would refuse", "reason", x.wouldRefuse, "rule", rule, "tier", r.Tier,
-		"account", r.Account, "key_id", r.KeyID, "address", r.Address.String(), "method", Clip(r.Method), "name", Clip(r.Name))
-}
-
-// Clip shortens a client's text for a log or a trace.
-func Clip(text string) string {
-	const longest = 256
-	if len(text) > longest {
-		return text[:longest] + "…"
-	}
-	return text
 }

@@ -1,60 +1,42 @@
 package gate
 
 import (
+	"context"
 	"errors"
 	"net/http"
-	"sync/atomic"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/listing"
+	"github.com/caddy-mcpgate/mcpgate/internal/sse"
+	"github.com/caddy-mcpgate/mcpgate/internal/streams"
 )
 
-// response relays what the next handler writes. It adds the gate's headers at
-// the last moment, since the proxy appends the upstream's to any set before.
-type response struct {
-	http.ResponseWriter
+// A response flows from the next handler through a relay, then through a
+// listing.Reader if it has to be read, and then through the clientWriter.
+
+// clientWriter is the way to the client, for the upstream's responses and the gate's own.
+type clientWriter struct {
+	streams.Writer
 	x *Exchange
-
-	status  int // as the next handler or the gate gave it
-	stamped bool
-	sent    bool // the header has gone to the client
-
-	list    *listReader // nil unless the response may have to be read
-	changes *changeWatcher
-	stream  *streamShard // where the exchange is registered, if it is
-	isOpen  bool         // counted as an open stream
-	ended   atomic.Bool  // by the gate
+	// status is 0 until the response has begun.
+	status       int
+	headersAdded bool
 }
 
-var errStreamEnded = errors.New("the gate ended the stream")
+func (w *clientWriter) hasBegun() bool { return w.status != 0 }
 
-func (w *response) WriteHeader(status int) {
-	switch {
-	case w.status != 0, w.ended.Load():
-	case status < http.StatusOK:
-		w.ResponseWriter.WriteHeader(status)
-	default:
-		w.status = status
-		if isEventStream(w.Header()) {
-			w.x.openStream()
-		} else {
-			w.x.unwatch()
-		}
-		if w.list == nil || !w.list.begin(status) {
-			w.send(status)
-		}
-	}
+func (w *clientWriter) WriteHeader(status int) {
+	w.addGateHeaders(status)
+	w.status = status
+	w.Writer.WriteHeader(status)
 }
 
-func (w *response) send(status int) {
-	w.stamp(status)
-	w.status, w.sent = status, true
-	w.ResponseWriter.WriteHeader(status)
-}
-
-// stamp sets the gate's headers and counts the request, once.
-func (w *response) stamp(status int) {
-	if w.stamped {
+// addGateHeaders also counts the request. It is called at the last moment,
+// because the proxy would append the upstream's headers to any that were set before.
+func (w *clientWriter) addGateHeaders(status int) {
+	if w.headersAdded {
 		return
 	}
-	w.stamped = true
+	w.headersAdded = true
 	header := w.Header()
 	w.x.setRateLimitHeaders(header)
 	w.x.setCORSHeaders(header)
@@ -62,30 +44,138 @@ func (w *response) stamp(status int) {
 	w.x.count(status)
 }
 
-func (w *response) Write(chunk []byte) (int, error) {
+// relay is the [http.ResponseWriter] of the next handler.
+type relay struct {
+	x *Exchange
+	// to is list if there is one, and otherwise the client.
+	to   http.ResponseWriter
+	list *listing.Reader
+	// status is the upstream's, or 0 before its response has begun.
+	status int
+	// dropped is set if something was not passed on because the gate had stopped the call.
+	dropped bool
+
+	// watchers see each chunk as the upstream sent it, before the client does.
+	watchers []func(chunk []byte)
+	tap      *listing.Tap
+
+	stream   *openStream // set while the response is registered for review
+	isEvents bool
+}
+
+var errStopped = errors.New("the gate has ended this request")
+
+func (w *relay) prepare(ctx context.Context, x *Exchange) {
+	w.x, w.to = x, &x.client
+	plan := x.listPlan()
+	if plan.IsNeeded() {
+		w.list = listing.NewReader(ctx, &x.client, plan, x.newRoom())
+		w.to = w.list
+	}
+	watchesForChanges := x.gate.cache != nil && x.isLongLived()
+	if w.list != nil || watchesForChanges || x.gate.Pins != nil && x.toolWatcher() != nil {
+		x.request.Header.Del("Accept-Encoding") // the gate cannot read a compressed response
+	}
+}
+
+func (w *relay) Header() http.Header { return w.x.client.Header() }
+
+// isStopped reports whether what the next handler writes must be dropped.
+func (w *relay) isStopped() bool {
+	w.dropped = w.x.upstream.stopped.Load() != nil
+	return w.dropped
+}
+
+func (w *relay) WriteHeader(status int) {
+	switch {
+	case w.status != 0, w.isStopped():
+	case status < http.StatusOK:
+		w.x.client.ResponseWriter.WriteHeader(status)
+	default:
+		w.status = status
+		w.begin()
+		w.to.WriteHeader(status)
+	}
+}
+
+// begin sets up what depends on the kind of response.
+func (w *relay) begin() {
+	x, state := w.x, w.x.gate.State
+	if look := x.toolWatcher(); look != nil {
+		w.tap = listing.NewTap(w.Header(), x.newRoom(), look)
+		w.watchers = append(w.watchers, w.tap.See)
+	}
+	if !sse.IsStream(w.Header()) {
+		w.unregister()
+		return
+	}
+	w.isEvents = true
+	state.metrics.AddOpenStreams(1)
+	w.register()
+	if x.gate.cache != nil {
+		w.watchers = append(w.watchers, state.listChanges.Watch())
+	}
+}
+
+func (w *relay) Write(chunk []byte) (int, error) {
 	w.WriteHeader(http.StatusOK)
-	if w.ended.Load() {
-		return 0, errStreamEnded
+	if w.isStopped() {
+		return 0, errStopped
 	}
-	if w.changes != nil {
-		w.changes.see(chunk)
+	for _, see := range w.watchers {
+		see(chunk)
 	}
-	if w.list != nil && w.list.reading {
-		return len(chunk), w.list.take(chunk)
-	}
-	return w.ResponseWriter.Write(chunk)
+	return w.to.Write(chunk)
 }
 
 // FlushError is what [http.ResponseController] looks for.
-func (w *response) FlushError() error {
-	if w.WriteHeader(http.StatusOK); !w.sent {
-		return nil // held back until the list has been read
+func (w *relay) FlushError() error {
+	w.WriteHeader(http.StatusOK)
+	if !w.x.client.hasBegun() {
+		return nil // the header is held back until the list has been read
 	}
-	return http.NewResponseController(w.ResponseWriter).Flush()
+	return w.x.client.FlushError()
 }
 
 // Flush is for handlers that look for an [http.Flusher].
-func (w *response) Flush() { _ = w.FlushError() }
+func (w *relay) Flush() { _ = w.FlushError() }
 
 // Unwrap gives [http.ResponseController] the deadlines.
-func (w *response) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *relay) Unwrap() http.ResponseWriter { return w.x.client.ResponseWriter }
+
+// finish is called when the upstream's response is complete, and sends what is still held back.
+func (w *relay) finish() {
+	if w.tap != nil {
+		w.tap.Finish()
+	}
+	if w.list != nil {
+		_ = w.list.Finish() // the reader keeps its error, which conclude looks at
+	}
+}
+
+// register lets a review or a shutdown end the request.
+func (w *relay) register() {
+	if w.stream != nil {
+		return
+	}
+	state := w.x.gate.State
+	w.stream = newOpenStream(w.x)
+	state.streams.Add(w.stream)
+	if state.draining.Load() {
+		w.stream.drain()
+	}
+}
+
+func (w *relay) unregister() {
+	if w.stream != nil {
+		w.x.gate.State.streams.Remove(w.stream)
+		w.stream = nil
+	}
+}
+
+func (w *relay) close() {
+	w.unregister()
+	if w.isEvents {
+		w.x.gate.State.metrics.AddOpenStreams(-1)
+	}
+}

@@ -1,7 +1,7 @@
 package gate
 
 import (
-	"hash/maphash"
+	"math"
 	"net/http"
 	"slices"
 	"sync"
@@ -12,88 +12,84 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
-// slot names one count of requests in flight: a caller's, under one rule.
+// slot names one count of requests in flight: a caller's, under one concurrency rule.
 type slot struct {
 	subject limit.Subject
 	rule    string
 }
 
-// inFlight holds the counts, in shards so that callers share no lock.
-type inFlight [shardCount]struct {
-	sync.Mutex
+type inFlight struct {
+	mu     sync.Mutex
 	counts map[slot]int64
 }
 
-const shardCount = 32
-
-var shardSeed = maphash.MakeSeed()
-
-// add changes a count by delta, unless that takes it over most. It returns what the count would be.
-func (f *inFlight) add(s slot, delta, most int64) int64 {
-	shard := &f[maphash.Comparable(shardSeed, s)%shardCount]
-	shard.Lock()
-	defer shard.Unlock()
-	count := shard.counts[s] + delta
-	switch {
-	case count > most:
-	case count == 0:
-		delete(shard.counts, s)
-	case shard.counts == nil:
-		shard.counts = map[slot]int64{s: count}
-	default:
-		shard.counts[s] = count
+// take adds one to a count, unless it would then be over most. It returns what the count would be.
+func (f *inFlight) take(s slot, most int64) int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.counts == nil {
+		f.counts = make(map[slot]int64)
+	}
+	count := f.counts[s] + 1
+	if count <= most {
+		f.counts[s] = count
 	}
 	return count
 }
 
-const unbounded = 1 << 62
+func (f *inFlight) giveBack(s slot) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.counts[s]--
+	if f.counts[s] == 0 {
+		delete(f.counts, s)
+	}
+}
 
-// takeSlots comes before the charge, so that its refusal has nothing to give back.
-func (x *Exchange) takeSlots() *refusal.Refusal {
-	// A full caller must still be able to cancel or answer what is in flight.
-	if x.request.Method != http.MethodGet && x.gate.Policy.HousekeepingWindow(x.request.Method, &x.message) != nil {
+// takeSlots applies the tier's concurrency rules.
+func (x *Exchange) takeSlots() (refusals []*refusal.Refusal) {
+	// A caller whose slots are all taken must still be able to cancel or answer what is in flight.
+	if x.isHousekeeping() && x.request.Method != http.MethodGet {
 		return nil
 	}
-	var buffer [4]*policy.Concurrency
-	bounds := x.tier.AppendConcurrency(buffer[:0], &x.asks, x.standsOpen())
-	for _, bound := range bounds {
-		s := slot{x.subject(), bound.Name()}
-		if slices.Contains(x.slots, s) {
+	counts := &x.gate.State.inFlight
+	rules := x.who.tier.AppendConcurrency(nil, &x.selected, x.isLongLived())
+	for i, rule := range rules {
+		sharesCount := func(other *policy.Concurrency) bool { return other.Name() == rule.Name() }
+		if slices.ContainsFunc(rules[:i], sharesCount) {
 			continue
 		}
-		enforced, tried := tightestBounds(bounds, s.rule)
-		count := x.gate.State.inFlight.add(s, 1, enforced)
+		s := slot{x.subject(), rule.Name()}
+		enforced, dryRun := lowestBounds(rules, s.rule)
+		count := counts.take(s, enforced)
 		if count > enforced {
-			refused := refusal.New(refusal.TooManyInFlight, "You already have %d %s, the most allowed. Retry when one has finished.", enforced, s.rule)
-			refused.RetryAfter, refused.Limit = time.Second, enforced
-			return refused
+			return append(refusals, tooManyInFlight(s.rule, enforced, false))
 		}
-		x.slots = append(x.slots, s)
-		if count > tried {
-			x.dryRun(refusal.TooManyInFlight, "concurrency: "+s.rule)
+		x.atEnd(func() { counts.giveBack(s) })
+		if count > dryRun {
+			refusals = append(refusals, tooManyInFlight(s.rule, dryRun, true))
 		}
 	}
-	return nil
+	return refusals
 }
 
-// tightestBounds returns the lowest enforced and the lowest dry-run bound on one count.
-func tightestBounds(bounds []*policy.Concurrency, rule string) (enforced, tried int64) {
-	enforced, tried = unbounded, unbounded
-	for _, bound := range bounds {
+func tooManyInFlight(what string, most int64, dryRun bool) *refusal.Refusal {
+	refused := refusal.New(refusal.TooManyInFlight, "You already have %d %s, the most allowed. Retry when one has finished.", most, what)
+	refused.RetryAfter, refused.Limit = time.Second, most
+	return refused.ByRule("concurrency: "+what, dryRun)
+}
+
+// lowestBounds returns the lowest enforced and the lowest dry-run bound on one count.
+func lowestBounds(rules []*policy.Concurrency, name string) (enforced, dryRun int64) {
+	enforced, dryRun = math.MaxInt64, math.MaxInt64
+	for _, rule := range rules {
 		switch {
-		case bound.Name() != rule:
-		case bound.DryRun:
-			tried = min(tried, bound.Max)
+		case rule.Name() != name:
+		case rule.DryRun:
+			dryRun = min(dryRun, rule.Max)
 		default:
-			enforced = min(enforced, bound.Max)
+			enforced = min(enforced, rule.Max)
 		}
 	}
-	return enforced, tried
-}
-
-func (x *Exchange) releaseSlots() {
-	for _, s := range x.slots {
-		x.gate.State.inFlight.add(s, -1, unbounded)
-	}
-	x.slots = nil
+	return enforced, dryRun
 }

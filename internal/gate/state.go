@@ -1,42 +1,61 @@
 package gate
 
 import (
+	"sync"
 	"sync/atomic"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/auth"
+	"github.com/caddy-mcpgate/mcpgate/internal/budget"
+	"github.com/caddy-mcpgate/mcpgate/internal/listing"
 	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
+	"github.com/caddy-mcpgate/mcpgate/internal/streams"
+	"github.com/caddy-mcpgate/mcpgate/internal/toolslock"
 )
 
 // State is what all gates of one name share, on every route and over reloads.
 type State struct {
+	// Tools remembers which locked tools the upstream has changed.
+	Tools *toolslock.Tracker
+
 	metrics  *metrics.Gate
 	inFlight inFlight
-	streams  [shardCount]streamShard
-	changes  listChanges
+	queues   sync.Map // from a capacity rule's name to its *capacity.Queue
+	// Each gate name has budgets of its own, so that a flood at one cannot starve another.
+	bodies, lists budget.Budget
+	listChanges   listing.Changes
+	streams       *streams.Registry[*openStream]
 
-	// verifier is that of the configuration in force, which also judges the
-	// streams that an earlier one admitted.
-	verifier atomic.Pointer[auth.Verifier]
+	// inForce is the running configuration. It also judges the streams that an earlier one admitted.
+	inForce  atomic.Pointer[Config]
 	draining atomic.Bool
-	poke     chan struct{}
-	closed   chan struct{}
 }
 
 // NewState returns the state of a gate. Close it when no configuration has that gate.
-func NewState(figures *metrics.Gate) *State {
-	s := &State{metrics: figures, poke: make(chan struct{}, 1), closed: make(chan struct{})}
-	go s.watchStreams()
+func NewState(gateMetrics *metrics.Gate) *State {
+	s := &State{Tools: toolslock.NewTracker(), metrics: gateMetrics}
+	s.streams = streams.NewRegistry(s.review)
 	return s
 }
 
-// Use has open streams checked by the verifier of a configuration that has just started.
-func (s *State) Use(verifier *auth.Verifier) {
-	s.verifier.Store(verifier)
+// Use has open streams judged by a configuration that has just started.
+func (s *State) Use(config *Config) {
+	s.inForce.Store(config)
 	s.Recheck()
 }
 
-// Close ends the streams that nobody would watch any longer.
+// Recheck has open streams judged again at once.
+func (s *State) Recheck() { s.streams.ReviewNow() }
+
+// Drain ends the long-lived streams, now and from now on, so that a shutdown
+// waits only for calls. Their clients reconnect elsewhere.
+func (s *State) Drain() {
+	s.draining.Store(true)
+	for _, stream := range s.streams.All() {
+		stream.drain()
+	}
+}
+
+// Close ends the long-lived streams, since nobody would review them any longer.
 func (s *State) Close() {
-	close(s.closed)
+	s.streams.Close()
 	s.Drain()
 }

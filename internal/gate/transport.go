@@ -33,6 +33,11 @@ func (g *Gate) allowedMethods() string {
 
 func (x *Exchange) checkTransport() *refusal.Refusal {
 	r := x.request
+	// Early data comes before the handshake has proved the client's address, and
+	// anyone who has recorded it can send it again: https://www.rfc-editor.org/rfc/rfc8470
+	if r.TLS != nil && !r.TLS.HandshakeComplete {
+		return refusal.New(refusal.TooEarly, "This request came in TLS early data. Send it again now that the handshake is complete.")
+	}
 	switch r.Method {
 	case http.MethodPost:
 		return checkEncoding(r.Header)
@@ -50,7 +55,7 @@ var utf8Parameter = regexp.MustCompile(`charset\s*=\s*(utf-?8|"utf-?8")\s*([;,]|
 
 // checkEncoding refuses a body that the upstream would decode into other text than the gate reads.
 func checkEncoding(header http.Header) *refusal.Refusal {
-	if isEncoded(header) {
+	if message.IsEncoded(header) {
 		return refusal.New(refusal.UnsupportedMediaType, "The body may not have a Content-Encoding. Send it uncompressed.")
 	}
 	for _, value := range header["Content-Type"] {
@@ -62,19 +67,4 @@ func checkEncoding(header http.Header) *refusal.Refusal {
 		}
 	}
 	return nil
-}
-
-func isEncoded(header http.Header) bool {
-	for _, coding := range header["Content-Encoding"] {
-		if coding != "" && !strings.EqualFold(coding, "identity") {
-			return true
-		}
-	}
-	return false
-}
-
-func isEventStream(header http.Header) bool {
-	const mediaType = "text/event-stream"
-	values := header["Content-Type"]
-	return len(values) > 0 && len(values[0]) >= len(mediaType) && strings.EqualFold(values[0][:len(mediaType)], mediaType)
 }

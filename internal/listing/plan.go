@@ -18,8 +18,9 @@ type Plan struct {
 	ID []byte
 	// Filter takes out of a result what the caller may not see. It edits the result in place.
 	Filter func(result message.Object) (changed bool, err error)
-	// Private makes the result's cacheScope private, because other callers may not see it.
-	Private bool
+	// IsPrivate reports whether other callers may not see a result as the upstream
+	// sent it. The result's cacheScope is then made private.
+	IsPrivate func(result message.Object) bool
 	// Modern and Paged describe the request. They decide whether a page that
 	// Filter has not changed must be private too.
 	Modern, Paged bool
@@ -32,7 +33,7 @@ type Plan struct {
 // IsNeeded reports whether the plan does anything.
 func (p *Plan) IsNeeded() bool { return p.changesResults() || p.Miss != nil }
 
-func (p *Plan) changesResults() bool { return p.Filter != nil || p.Private || len(p.Versions) > 0 }
+func (p *Plan) changesResults() bool { return p.Filter != nil || p.IsPrivate != nil || len(p.Versions) > 0 }
 
 // progress is what an event stream has brought so far.
 type progress struct {
@@ -150,15 +151,16 @@ func (p *Plan) applyToMessage(envelope message.Object) ([]byte, error) {
 }
 
 func (p *Plan) applyToResult(result *message.Object) (changed bool, err error) {
-	private := p.Private && string(result.Get("cacheScope")) != `"private"` && result.Get("cacheScope") != nil
+	// All pages of a list must have one scope, and the rules may change another page:
+	// https://modelcontextprotocol.io/specification/2026-07-28/server/utilities/caching
+	paged := p.Modern && (p.Paged || result.Get("nextCursor") != nil)
+	scope, _ := message.Text(result.Get("cacheScope"))
+	private := scope == "public" && p.IsPrivate != nil && (paged || p.IsPrivate(*result))
 	if p.Filter != nil {
 		filtered, err := p.Filter(*result)
 		if err != nil {
 			return false, err
 		}
-		// All pages of a list must have one scope, and the filter may change another page:
-		// https://modelcontextprotocol.io/specification/2026-07-28/server/utilities/caching
-		paged := p.Modern && (p.Paged || result.Get("nextCursor") != nil)
 		private = private || filtered || paged
 	}
 	if private {
