@@ -20,10 +20,10 @@ var layers = [][]string{
 	{"internal/upstream/link"},
 	{"internal/upstream/call", "internal/upstream/percaller", "internal/upstream/stdio"},
 	{"internal/gate", "internal/upstream"},
-	{"internal/auth", "internal/assertion", "internal/metrics", "internal/policy"},
+	{"internal/listing", "internal/streams", "internal/auth", "internal/assertion", "internal/metrics", "internal/policy"},
 	{"internal/toolslock", "internal/keys", "internal/limit", "internal/admission"},
 	{"internal/fleet", "internal/message"},
-	{"internal/address", "internal/capacity", "internal/refusal", "internal/sse"},
+	{"internal/address", "internal/budget", "internal/capacity", "internal/refusal", "internal/sse"},
 }
 
 func goList(t *testing.T, args ...string) []string {

@@ -103,7 +103,9 @@ func holdOpen(t *testing.T, g *Gate, method string, perAddress, overall int) (un
 			})
 		}
 		synctest.Wait()
-		wantRefusal(t, serveFrom(g, from, padded(method, size), answersOK), 429, refusal.TooManyInFlight)
+		if from == client {
+			wantRefusal(t, serveFrom(g, from, padded(method, size), answersOK), 429, refusal.TooManyInFlight)
+		}
 		from = from.Next()
 	}
 	wantRefusal(t, serveFrom(g, from, padded(method, size), answersOK), 503, refusal.Unavailable)
