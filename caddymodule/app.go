@@ -18,6 +18,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/gate"
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/snapshot"
 )
 
 func init() { caddy.RegisterModule(new(App)) }
@@ -45,7 +46,7 @@ type App struct {
 	held      []sharedKey
 	redis     *fleet.Redis
 	limiter   limit.Limiter
-	snapshots *limit.Snapshots
+	snapshots *snapshot.Keeper
 	keys      *keys.Store
 	gates     []*namedGate
 	stopWatch func()

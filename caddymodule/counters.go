@@ -4,22 +4,23 @@ import (
 	"context"
 	"time"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/memory"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/snapshot"
 )
 
 // restoreTimeout keeps a storage that hangs from stopping Caddy's start.
 const restoreTimeout = 10 * time.Second
 
 func (a *App) useMemory(ctx context.Context) {
-	memory := share(a, sharedKey{kind: "counters"}, func() (*limit.Memory, func()) {
-		memory := limit.NewMemory(limit.MemoryOptions{Logger: running.logger()})
-		return memory, memory.Close
+	counters := share(a, sharedKey{kind: "counters"}, func() (*memory.Limiter, func()) {
+		counters := memory.New(memory.Options{Logger: running.logger()})
+		return counters, counters.Close
 	})
-	a.limiter = memory
-	a.snapshots = share(a, sharedKey{kind: "snapshots"}, func() (*limit.Snapshots, func()) {
+	a.limiter = counters
+	a.snapshots = share(a, sharedKey{kind: "snapshots"}, func() (*snapshot.Keeper, func()) {
 		ctx, cancel := context.WithTimeout(ctx, restoreTimeout)
 		defer cancel()
-		snapshots := limit.NewSnapshots(memory, &running, running.logger())
+		snapshots := snapshot.New(counters, &running, running.logger())
 		snapshots.Restore(ctx)
 		return snapshots, snapshots.Close
 	})

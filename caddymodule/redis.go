@@ -11,7 +11,8 @@ import (
 
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
-	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/memory"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/redislimit"
 )
 
 // Redis is a standalone server, a Sentinel set or a Cluster. Its texts take {env.*} and {file.*}.
@@ -34,7 +35,9 @@ type Redis struct {
 	// While Redis fails, local enforces the limits per instance, and deny
 	// answers 503. Default: local.
 	OnError string `json:"on_error,omitempty"`
-	// Bounds a whole attempt. Default: 100ms.
+	// How long Redis may be silent before the gate checks on a new connection whether
+	// it is alive. If it stays silent for another half second, that is an outage.
+	// Default: 100ms.
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 	// Starts every key and channel name. Default: mcpgate:
 	Prefix string `json:"prefix,omitempty"`
@@ -85,16 +88,14 @@ func (a *App) useRedis() error {
 		return opened.err
 	}
 
-	var fallback *limit.Memory
-	if onError == "local" {
-		// Not by identity: a reload that mends a timeout or a password in an outage must refill nothing.
-		fallback = share(a, sharedKey{"local counters", options.Prefix}, func() (*limit.Memory, func()) {
-			memory := limit.NewMemory(limit.MemoryOptions{Logger: running.logger()})
-			return memory, afterLinger(memory.Close)
-		})
-	}
-	a.limiter = share(a, sharedKey{"counters, on_error " + onError, identity}, func() (*limit.Redis, func()) {
-		limiter := limit.NewRedis(a.redis, fallback)
+	// The fallback is not shared by identity, because a reload that corrects a timeout
+	// or a password during an outage must refill nothing.
+	fallback := share(a, sharedKey{"local counters", options.Prefix}, func() (*redislimit.Fallback, func()) {
+		fallback := redislimit.NewFallback(memory.Options{Logger: running.logger()})
+		return fallback, afterLinger(fallback.Close)
+	})
+	a.limiter = share(a, sharedKey{"counters, on_error " + onError, identity}, func() (*redislimit.Limiter, func()) {
+		limiter := redislimit.New(a.redis, fallback, redislimit.Options{Deny: onError == "deny"})
 		return limiter, afterLinger(limiter.Close)
 	})
 	if a.KeyStore == inRedis {

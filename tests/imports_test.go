@@ -21,6 +21,9 @@ var layers = [][]string{
 	{"internal/upstream/call", "internal/upstream/percaller", "internal/upstream/stdio"},
 	{"internal/gate", "internal/upstream"},
 	{"internal/listing", "internal/streams", "internal/auth", "internal/assertion", "internal/metrics", "internal/policy"},
+	{"internal/limit/redislimit", "internal/limit/snapshot"},
+	{"internal/limit/memory"},
+	{"internal/limit/tally"},
 	{"internal/toolslock", "internal/keys", "internal/limit", "internal/admission"},
 	{"internal/fleet", "internal/message"},
 	{"internal/address", "internal/budget", "internal/capacity", "internal/refusal", "internal/sse"},
@@ -52,9 +55,10 @@ func TestWhatEachPartMayLink(t *testing.T) {
 	t.Parallel()
 	const caddy = "github.com/caddyserver/"
 	for path, forbidden := range map[string][]string{
-		"cmd/caddy":      {"modernc.org/sqlite", "github.com/modelcontextprotocol/"},
-		"internal/...":   {caddy + "caddy"},
-		"cmd/toolserver": {caddy, module + "/internal/"},
+		"cmd/caddy":       {"modernc.org/sqlite", "github.com/modelcontextprotocol/"},
+		"internal/...":    {caddy + "caddy"},
+		"internal/policy": {"github.com/redis/"},
+		"cmd/toolserver":  {caddy, module + "/internal/"},
 	} {
 		for _, dependency := range goList(t, "-deps", "./"+path) {
 			isForbidden := slices.ContainsFunc(forbidden, func(prefix string) bool { return strings.HasPrefix(dependency, prefix) })

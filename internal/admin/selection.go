@@ -105,7 +105,7 @@ func (b Backend) reset(ctx context.Context, s Selection) (Dropped, error) {
 			return Dropped{}, err
 		}
 	}
-	dropped, err := b.Limiter.Reset(ctx, t.filter)
+	dropped, err := b.Limiter.Reset(ctx, t.filter, t.expected()...)
 	if dropped += throttles; err == nil && dropped == 0 {
 		err = t.unknown
 	}

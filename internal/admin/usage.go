@@ -30,8 +30,8 @@ type ledger struct {
 	counters map[limit.Subject][]limit.Usage
 }
 
-func (b Backend) readLedger(ctx context.Context, filter limit.Filter) (*ledger, error) {
-	counters, err := b.Limiter.Usage(ctx, filter)
+func (b Backend) readLedger(ctx context.Context, t target) (*ledger, error) {
+	counters, err := b.Limiter.Usage(ctx, t.filter, t.expected()...)
 	l := &ledger{counters: map[limit.Subject][]limit.Usage{}}
 	for _, counter := range counters {
 		l.add(counter.Subject, counter)
@@ -135,7 +135,7 @@ func (b Backend) usage(ctx context.Context, q UsageQuery) ([]Caller, error) {
 }
 
 func (b Backend) usageOf(ctx context.Context, t target) ([]Caller, error) {
-	l, err := b.readLedger(ctx, t.filter)
+	l, err := b.readLedger(ctx, t)
 	if err != nil {
 		return nil, err
 	}
@@ -184,7 +184,7 @@ func (b Backend) busiest(ctx context.Context, t target, top int, fullest bool) (
 	if t.filter.Busiest = top; fullest {
 		t.filter.Busiest = maxTop
 	}
-	l, err := b.readLedger(ctx, t.filter)
+	l, err := b.readLedger(ctx, t)
 	if err != nil {
 		return nil, err
 	}

@@ -3,59 +3,111 @@ package fleet
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
-	"sync"
 	"syscall"
+	"time"
 )
 
-// dialer opens the connections to Redis and can close them all at once, which
-// is the only way to end a read that go-redis has begun before its deadline.
+// dialGrace is what a TCP connection gets on top of the timeout, DNS included.
+const dialGrace = 800 * time.Millisecond
+
+// dialer opens the connections of one go-redis client.
 type dialer struct {
-	tls  *tls.Config // nil for plain TCP
-	open sync.Map    // set of *conn
+	tls     *tls.Config // nil for plain TCP; ServerName is the URL's host
+	timeout time.Duration
+	// watched makes each connection a [watchedConn].
+	watched bool
 }
 
-type conn struct {
-	*net.TCPConn
-	dialer *dialer
-}
-
-func (c *conn) Close() error {
-	c.dialer.open.Delete(c)
-	return c.TCPConn.Close()
-}
-
-// secureConn shows go-redis its socket, which it checks before reusing an idle
-// connection. Otherwise each one that Redis had closed would start an outage.
-type secureConn struct {
-	*tls.Conn
-	plain *conn
-}
-
-func (c secureConn) SyscallConn() (syscall.RawConn, error) { return c.plain.SyscallConn() }
-
-func (d *dialer) dial(ctx context.Context, _, address string) (net.Conn, error) {
-	raw, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+// dial reports a failure when the connection is first used. If it were told at once,
+// go-redis would write every failed dial of an outage to standard error, and its
+// logger cannot be changed without changing it for all other plugins too.
+func (d dialer) dial(ctx context.Context, _, address string) (net.Conn, error) {
+	conn, err := d.connect(ctx, address)
 	if err != nil {
+		unused, _ := net.Pipe()
+		return failedConn{unused, err}, nil
+	}
+	return conn, nil
+}
+
+type failedConn struct {
+	net.Conn
+	err error
+}
+
+func (c failedConn) Read([]byte) (int, error)  { return 0, c.err }
+func (c failedConn) Write([]byte) (int, error) { return 0, c.err }
+
+func (d dialer) connect(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: d.timeout + dialGrace}).DialContext(ctx, "tcp", address)
+	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
+		return nil, &net.OpError{Op: "dial", Net: "tcp " + address, Err: ErrTimeout}
+	} else if err != nil {
 		return nil, err
 	}
-	plain := &conn{raw.(*net.TCPConn), d}
-	d.open.Store(plain, nil)
+	socket := conn.(*net.TCPConn)
+	if d.watched {
+		conn = &watchedConn{TCPConn: socket, timeout: d.timeout, isAlive: func(ctx context.Context) bool { return d.isAlive(ctx, address) }}
+	}
 	if d.tls == nil {
-		return plain, nil
+		return conn, nil
 	}
-	config := d.tls.Clone()
-	config.ServerName, _, _ = net.SplitHostPort(address) // it has just been dialled
-	secure := tls.Client(plain, config)
+	secure := tls.Client(conn, d.tlsFor(address))
 	if err := secure.HandshakeContext(ctx); err != nil {
-		return nil, &net.OpError{Op: "dial", Net: "tls", Addr: raw.RemoteAddr(), Err: errors.Join(err, plain.Close())}
+		_ = socket.Close()
+		return nil, err
 	}
-	return secureConn{secure, plain}, nil
+	return secureConn{secure, socket}, nil
 }
 
-func (d *dialer) hangUp() {
-	for c := range d.open.Range {
-		_ = c.(*conn).Close()
+// isAlive reports whether a server says anything at all on a new connection. It is
+// sent a script rather than a ping, which CLIENT PAUSE WRITE would let through.
+func (d dialer) isAlive(ctx context.Context, address string) bool {
+	d.watched = false
+	conn, err := d.connect(ctx, address)
+	if err != nil {
+		return false
 	}
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	if _, err = conn.Write([]byte("EVAL return 0\r\n")); err == nil {
+		_, err = conn.Read(make([]byte, 1))
+	}
+	return err == nil
 }
+
+// tlsFor accepts a certificate for the URL's host, or for the node's own address.
+// Clusters and sentinels announce IP addresses, while a managed service's
+// certificate names only the host that its customers are given.
+func (d dialer) tlsFor(address string) *tls.Config {
+	host, _, _ := net.SplitHostPort(address) // it has just been dialled
+	config := d.tls.Clone()
+	if net.ParseIP(host) == nil {
+		config.ServerName = host
+	}
+	config.InsecureSkipVerify = true // VerifyConnection does the same check, for two names
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		options := x509.VerifyOptions{Roots: d.tls.RootCAs, Intermediates: x509.NewCertPool(), DNSName: d.tls.ServerName}
+		leaf := state.PeerCertificates[0]
+		if leaf.VerifyHostname(host) == nil {
+			options.DNSName = host
+		}
+		for _, certificate := range state.PeerCertificates[1:] {
+			options.Intermediates.AddCert(certificate)
+		}
+		_, err := leaf.Verify(options)
+		return err
+	}
+	return config
+}
+
+// secureConn shows go-redis its socket, which it checks before it reuses an idle
+// connection. Otherwise each one that Redis had closed would fail a batch.
+type secureConn struct {
+	*tls.Conn
+	socket *net.TCPConn
+}
+
+func (c secureConn) SyscallConn() (syscall.RawConn, error) { return c.socket.SyscallConn() }

@@ -1,9 +1,19 @@
-// Package fleet is the one Redis connection that a process's limits and keys
-// share: standalone, Sentinel or Cluster.
+// Package fleet is a process's link to Redis, whether that is one server, a
+// Sentinel set or a Cluster. Limits and keys share it.
 //
-// Its guarantee: a dead or hung Redis costs one timeout, not one a request.
-// After a failure, calls fail at once until a probe in the background gets an
-// answer, and the outage is one log line each way.
+// Requests use [Redis.Send] and [Redis.Run]. Their commands wait in one queue, and
+// all that arrive during one round trip travel together in the next. So a burst of
+// any size needs one connection, and makes batches longer rather than more numerous.
+//
+// Only Redis's own behaviour starts an outage: it refuses connections, it says that
+// it cannot serve, or it stays silent both on the connection in use and on a new one
+// (see conn.go). Time in the queue, and time in which this process gets no
+// processor, prove nothing about Redis and are not counted. During an outage
+// commands fail at once, until a probe in the background succeeds. An outage is one
+// log line when it starts and one when it ends.
+//
+// Operators' commands and subscriptions use [Redis.Client], which has connections
+// of its own, so that they never hold up a request.
 package fleet
 
 import (
@@ -12,51 +22,38 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
 )
 
-const (
-	// slowTimeout is what an operator's command gets on top of the timeout.
-	slowTimeout = 5 * time.Second
-	// busyGrace is the most that an attempt gets on top of the timeout because
-	// this process was too busy to hear the answer.
-	busyGrace = 3 * time.Second
-	// timeoutSteps is the number of parts in which a timeout is counted.
-	timeoutSteps = 10
-)
+// slowTimeout is what an operator's command gets on top of the timeout.
+const slowTimeout = 5 * time.Second
 
 var (
-	// ErrUnavailable is returned without asking Redis while it is failing.
+	// ErrUnavailable is returned without asking Redis while it is unreachable.
 	ErrUnavailable = errors.New("redis is unavailable")
-	// ErrTimeout is returned when Redis did not answer in time. The command
-	// may have run all the same.
+	// ErrTimeout is returned when Redis has gone silent. The command may have run all the same.
 	ErrTimeout = errors.New("redis did not answer in time")
 )
 
-// go-redis would log every failed dial of an outage to standard error.
-func init() { logging.Disable() }
-
-// Redis is a client and its circuit breaker. It is safe for concurrent use.
+// Redis is the link. It is safe for concurrent use.
 type Redis struct {
-	client  redis.UniversalClient
-	dialer  *dialer
-	prefix  string
-	timeout time.Duration
-	log     *slog.Logger
-	observe func(time.Duration)
+	forRequests  redis.UniversalClient
+	forOperators redis.UniversalClient
+	prefix       string
+	timeout      time.Duration
+	log          *slog.Logger
+	observe      func(time.Duration)
 
-	health atomic.Int32 // a health; written under mu
+	queue   chan []*job
+	failure atomic.Pointer[failure] // nil while Redis is healthy
 
-	mu      sync.Mutex
 	running context.Context // ends with Close
 	stop    context.CancelFunc
-	probing sync.WaitGroup
+	workers sync.WaitGroup
 }
 
 // New checks the options. It connects to nothing, so it works while Redis is
@@ -68,20 +65,30 @@ func New(o Options) (*Redis, error) {
 		return nil, fmt.Errorf("redis: %w", err)
 	}
 	r := &Redis{
-		dialer:  &dialer{tls: options.TLSConfig},
-		prefix:  cmp.Or(o.Prefix, DefaultPrefix),
-		timeout: o.Timeout,
-		log:     cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
-		observe: o.Observe,
+		forRequests:  newClient(*options, dialer{tls: options.TLSConfig, timeout: o.Timeout, watched: true}),
+		forOperators: newClient(*options, dialer{tls: options.TLSConfig, timeout: o.Timeout}),
+		prefix:       cmp.Or(o.Prefix, DefaultPrefix),
+		timeout:      o.Timeout,
+		log:          cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+		observe:      o.Observe,
+		queue:        make(chan []*job),
 	}
-	options.Dialer = r.dialer.dial
-	r.client = redis.NewUniversalClient(options)
 	r.running, r.stop = context.WithCancel(context.Background())
+	r.workers.Go(r.sendBatches)
 	return r, nil
 }
 
-// Client is for use inside [Redis.Do] and [Redis.DoSlow], and for pub/sub.
-func (r *Redis) Client() redis.UniversalClient { return r.client }
+func newClient(options redis.UniversalOptions, d dialer) redis.UniversalClient {
+	options.Dialer = d.dial
+	client := redis.NewUniversalClient(&options)
+	if cluster, ok := client.(*redis.ClusterClient); ok {
+		cluster.OnNewNode(func(node *redis.Client) { node.AddHook(slotOwnersOnly{}) })
+	}
+	return client
+}
+
+// Client is for use inside [Redis.DoSlow], and for pub/sub.
+func (r *Redis) Client() redis.UniversalClient { return r.forOperators }
 
 // Prefix starts every key and channel name.
 func (r *Redis) Prefix() string { return r.prefix }
@@ -89,99 +96,59 @@ func (r *Redis) Prefix() string { return r.prefix }
 // Logger is the one given to [New], and never nil.
 func (r *Redis) Logger() *slog.Logger { return r.log }
 
-// Healthy is false from a failure until Redis takes writes again.
-func (r *Redis) Healthy() bool { return health(r.health.Load()) == healthy }
+// IsCluster reports whether the keys of one script must share a hash tag.
+func (r *Redis) IsCluster() bool {
+	_, ok := r.forRequests.(*redis.ClusterClient)
+	return ok
+}
 
-// Reachable is false while [Redis.Do] fails without asking.
-func (r *Redis) Reachable() bool { return health(r.health.Load()) != unreachable }
-
-// Close stops the probe and closes the connections.
+// Close fails the commands that are waiting, and closes the connections.
 func (r *Redis) Close() error {
-	r.mu.Lock()
 	r.stop()
-	r.mu.Unlock()
-	err := r.client.Close()
-	r.dialer.hangUp()
-	r.probing.Wait()
+	err := errors.Join(r.forRequests.Close(), r.forOperators.Close())
+	r.workers.Wait()
 	return err
 }
 
-// Do makes one attempt at fn, or returns [ErrUnavailable] while Redis is dead
-// or hung. Errors that are not Redis's fault, such as [redis.Nil], the end of
-// ctx or fn's own, are returned and change nothing.
-//
-// The timeout covers the whole attempt, but time in which this process is too
-// busy to listen does not count: giving up on a Redis that has answered would
-// let a burst, the very thing that limits are for, switch them to local mode.
-func (r *Redis) Do(ctx context.Context, fn func(context.Context) error) error {
-	if !r.Reachable() {
-		return ErrUnavailable
-	}
-	start := time.Now()
-	attempt, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	finished := make(chan struct{})
-	defer close(finished)
-	watchdog := time.AfterFunc(r.timeout/timeoutSteps, func() {
-		if r.outlasts(finished, start) {
-			cancel(ErrTimeout)
-			r.fail(unreachable, ErrTimeout)
-			r.dialer.hangUp()
-		}
-	})
-	defer watchdog.Stop()
-
-	err := fn(attempt)
-	if r.observe != nil {
-		r.observe(time.Since(start))
-	}
-	switch {
-	case err == nil || ctx.Err() != nil:
-	case attempt.Err() != nil:
-		r.fail(unreachable, ErrTimeout)
-		return ErrTimeout
-	default:
-		r.fail(diagnose(err), err)
-	}
-	return err
-}
-
-// outlasts counts the rest of a timeout, whose first step has passed, and
-// reports whether it ran out before the attempt finished. A step that ends
-// late is not counted: the attempt is waiting for a processor too.
-func (r *Redis) outlasts(finished <-chan struct{}, start time.Time) bool {
-	step := r.timeout / timeoutSteps
-	tolerance := max(step/2, 3*time.Millisecond)
-	for steps := 1; steps < timeoutSteps && time.Since(start) < r.timeout+busyGrace; {
-		began := time.Now()
-		select {
-		case <-finished:
-			return false
-		case <-time.After(step):
-		}
-		runtime.Gosched() // a timer jumps the run queue; a reply from the network does not
-		if time.Since(began) < step+tolerance {
-			steps++
-		}
-	}
-	select {
-	case <-finished:
-		return false
-	default:
-		return true
-	}
-}
-
-// DoSlow gives fn a few seconds, for an operator's command. It asks even
-// during an outage, so that the operator learns the cause, or succeeds as soon
-// as Redis is back.
+// DoSlow gives fn a few seconds, for an operator's command. It asks even during an
+// outage, so that the operator learns the cause, or succeeds as soon as Redis is back.
 func (r *Redis) DoSlow(ctx context.Context, fn func(context.Context) error) error {
 	attempt, cancel := context.WithTimeout(ctx, r.timeout+slowTimeout)
 	defer cancel()
 	err := fn(attempt)
-	// Running out of time may only mean much work, or a lock that is taken.
-	if err != nil && attempt.Err() == nil && diagnose(err) == unreachable {
-		r.fail(unreachable, err)
+	if err != nil && ctx.Err() == nil && !isReply(err) {
+		// If Redis is down, an instance that has no requests notices it this way.
+		_ = r.Send(redis.NewStatusCmd(ctx, "ping"))
 	}
 	return err
+}
+
+// ForEachMaster calls fn for the one server, or concurrently for each master of a
+// Cluster, as a SCAN needs.
+func (r *Redis) ForEachMaster(ctx context.Context, fn func(context.Context, redis.Cmdable) error) error {
+	if cluster, ok := r.forOperators.(*redis.ClusterClient); ok {
+		return cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return fn(ctx, node) })
+	}
+	return fn(ctx, r.forOperators)
+}
+
+// slotOwnersOnly makes go-redis learn a Cluster's layout from CLUSTER SLOTS, as it
+// does when a server lacks CLUSTER SHARDS. In Redis 7.0 the latter goes on listing a
+// dead master after its replica has taken over, so asking every master would
+// fail for ever.
+type slotOwnersOnly struct{}
+
+func (slotOwnersOnly) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (slotOwnersOnly) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (slotOwnersOnly) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if _, isShards := cmd.(*redis.ClusterShardsCmd); isShards {
+			return errors.New("the cluster's layout cannot be read")
+		}
+		return next(ctx, cmd)
+	}
 }

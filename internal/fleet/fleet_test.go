@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -19,7 +18,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/redistest"
 )
 
-const patience = 90 * time.Second
+const patience = 30 * time.Second
 
 // watched is a connection whose log lines can be awaited.
 type watched struct {
@@ -37,9 +36,6 @@ func open(t *testing.T, o Options) watched {
 	t.Helper()
 	w := watched{t: t, lines: make(chan string, 100)}
 	o.Logger = slog.New(slog.NewTextHandler(w, nil))
-	if o.Timeout == 0 {
-		o.Timeout = patience
-	}
 	var err error
 	if w.Redis, err = New(o); err != nil {
 		t.Fatal(err)
@@ -68,7 +64,7 @@ func (w watched) awaitLine(parts ...string) {
 }
 
 func (w watched) write() error {
-	return w.Do(w.t.Context(), func(ctx context.Context) error { return w.Client().Incr(ctx, w.Prefix()+"n").Err() })
+	return w.Send(redis.NewStatusCmd(w.t.Context(), "set", w.Prefix()+"n", 1))
 }
 
 func (w watched) wantWrite(want error) {
@@ -98,7 +94,7 @@ func TestEachOutageIsOneLineEachWay(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	server.Kill()
-	w := open(t, Options{URL: server.URL, Timeout: time.Second})
+	w := open(t, Options{URL: server.URL})
 	w.wantOutage("refused")
 	server.Restart()
 	w.wantRecovery()
@@ -113,7 +109,7 @@ func TestEachOutageIsOneLineEachWay(t *testing.T) {
 func inCluster(t *testing.T) (watched, *redistest.Cluster, *redistest.Server) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t)
-	w := open(t, Options{URL: cluster.URL, Cluster: true, Timeout: time.Second})
+	w := open(t, Options{URL: cluster.URL, Cluster: true})
 	w.wantWrite(nil)
 	return w, cluster, cluster.Nodes[slices.IndexFunc(cluster.Nodes, func(node *redistest.Server) bool {
 		return node.Client().DBSize(t.Context()).Val() > 0
@@ -139,19 +135,12 @@ func TestAClusterIsBackWhenAReplicaTakesOver(t *testing.T) {
 	w.wantRecovery()
 }
 
-func TestErrorsThatAreNotRedissFaultChangeNothing(t *testing.T) {
+func TestAnErrorOfOneCommandIsNoOutage(t *testing.T) {
 	t.Parallel()
 	w := open(t, Options{URL: redistest.Start(t).URL})
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
-	for ctx, fn := range map[context.Context]func(context.Context) error{
-		t.Context():          func(ctx context.Context) error { return w.Client().Get(ctx, "absent").Err() },
-		context.Background(): func(ctx context.Context) error { return w.Client().Eval(ctx, "no Lua", nil).Err() },
-		ended:                func(ctx context.Context) error { return w.Client().Ping(ctx).Err() },
-	} {
-		if err := w.Do(ctx, fn); err == nil || !w.Healthy() {
-			t.Errorf("got %v, and healthy is %t", err, w.Healthy())
-		}
+	absent := redis.NewStringCmd(t.Context(), "get", "absent")
+	if err := w.Send(absent, redis.NewCmd(t.Context(), "eval", "no Lua", 0)); !IsAboutCommand(err) || !errors.Is(absent.Err(), redis.Nil) || !w.Healthy() {
+		t.Errorf("got %v and %v, and healthy is %t", absent.Err(), err, w.Healthy())
 	}
 }
 
@@ -175,7 +164,7 @@ func TestAFullRedisCanStillBeRead(t *testing.T) {
 		t.Fatal("a full Redis is healthy")
 	}
 	w.awaitLine("Redis is failing", "OOM")
-	if err := w.Do(t.Context(), func(ctx context.Context) error { return w.Client().Get(ctx, "absent").Err() }); !errors.Is(err, redis.Nil) {
+	if err := w.Send(redis.NewStringCmd(t.Context(), "get", "absent")); err != nil {
 		t.Fatalf("a read returned %v", err)
 	}
 	server.Client().ConfigSet(t.Context(), "maxmemory", "0")
@@ -193,6 +182,7 @@ func TestAWrongSetUpIsLoggedWithItsCause(t *testing.T) {
 
 	plain := redistest.Start(t)
 	open(t, Options{URL: plain.URL, SentinelMaster: "main"}).wantOutage("sentinel")
+	open(t, Options{URL: redistest.Start(t, "--sentinel").URL, SentinelMaster: "misspelt"}).wantOutage("sentinel")
 	w := open(t, Options{URL: plain.URL, Cluster: true})
 	if w.write() == nil {
 		t.Fatal("a standalone server passed for a cluster")

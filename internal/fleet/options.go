@@ -42,13 +42,13 @@ type Options struct {
 
 	SentinelMaster, SentinelUsername, SentinelPassword string
 
-	// Timeout bounds a whole attempt: see [Redis.Do].
+	// Timeout is how long Redis may be silent before the link checks whether it is alive.
 	Timeout time.Duration
 	// Prefix starts every key and channel name.
 	Prefix string
 
 	Logger *slog.Logger
-	// Observe receives the duration of each attempt made by [Redis.Do].
+	// Observe receives the duration of each round trip that requests wait for.
 	Observe func(time.Duration)
 }
 
@@ -107,7 +107,7 @@ func (o Options) client() (*redis.UniversalOptions, error) {
 	if o.Cluster && database != 0 {
 		return nil, errors.New("a cluster has only database 0: remove the URL's path")
 	}
-	secure, err := o.tlsConfig(u.Scheme == "rediss")
+	secure, err := o.tlsConfig(u)
 	if err != nil {
 		return nil, err
 	}
@@ -123,9 +123,11 @@ func (o Options) client() (*redis.UniversalOptions, error) {
 		SentinelUsername: o.SentinelUsername,
 		SentinelPassword: o.SentinelPassword,
 
-		// A command is sent once, and the breaker decides when to try again.
+		// A command is sent once, and this package decides when to try again.
 		MaxRetries:            -1,
 		DialerRetries:         1,
+		MinRetryBackoff:       -1,
+		PipelinePoolSize:      -1, // a second pool would dial again after the first has failed
 		ContextTimeoutEnabled: true,
 		ReadTimeout:           o.Timeout + slowTimeout,
 		WriteTimeout:          o.Timeout + slowTimeout,
@@ -138,14 +140,14 @@ func (o Options) client() (*redis.UniversalOptions, error) {
 	}, nil
 }
 
-func (o Options) tlsConfig(wanted bool) (*tls.Config, error) {
-	if !wanted {
+func (o Options) tlsConfig(u *url.URL) (*tls.Config, error) {
+	if u.Scheme != "rediss" {
 		if o.CA != "" {
 			return nil, errors.New("ca has no effect without TLS: start the URL with rediss://")
 		}
 		return nil, nil
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: u.Hostname()}
 	if o.CA == "" {
 		return config, nil
 	}

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
-	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/memory"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
@@ -96,7 +96,7 @@ func newGate(t testing.TB, config Config, tier func() *policy.Tier) *Gate {
 	if err != nil {
 		t.Fatal(err)
 	}
-	memory := limit.NewMemory(limit.MemoryOptions{})
+	memory := memory.New(memory.Options{})
 	config.Limiter, config.Server, config.Logger = memory, plainServer{}, slog.New(slog.DiscardHandler)
 	config.State = NewState(metrics.New().Gate(config.Name))
 	g := New(config)

@@ -1,6 +1,6 @@
 //go:build unix
 
-package limit
+package limit_test
 
 import (
 	"strconv"
@@ -12,36 +12,41 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/memory"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/redislimit"
 	"github.com/caddy-mcpgate/mcpgate/internal/redistest"
 )
 
 // workload is charges that are made in turn, over and over.
 type workload struct {
 	name     string
-	charges  []Charge
+	charges  []charge
 	admitted bool
 }
 
 func workloads() []workload {
 	const plenty = 1 << 40
-	windows := []*Window{per(plenty, time.Minute), per(plenty, day)}
-	many := make([]Charge, 100_000)
+	windows := []*limit.Window{per(plenty, time.Minute), per(plenty, day)}
+	many := make([]charge, 100_000)
 	for i := range many {
-		many[i] = call(Subject{Gate: "library", Account: "account-" + strconv.Itoa(i), Key: "k3y1d" + strconv.Itoa(i)}, windows...)
+		many[i] = call(limit.Subject{Gate: "library", Account: "account-" + strconv.Itoa(i), Key: "k3y1d" + strconv.Itoa(i)}, windows...)
 	}
 	return []workload{
 		{"one caller", many[:1], true},
 		{"100,000 callers", many, true},
-		{"with a pool", []Charge{many[0].pooled(poolOf(1<<30, time.Minute))}, true},
-		{"refused", []Charge{call(alice, per(1, time.Hour), windows[1])}, false},
+		{"with a pool", []charge{many[0].pooled(poolOf(1<<30, time.Minute))}, true},
+		{"refused", []charge{call(alice, per(1, time.Hour), windows[1])}, false},
 	}
 }
 
 // run also reports processor time, which a busy machine disturbs less than ns/op.
-func (w workload) run(b *testing.B, l Limiter, goroutinesPerCore int, redisTime func() time.Duration) {
+func (w workload) run(b *testing.B, l limit.Limiter, goroutinesPerCore int, redisTime func() time.Duration) {
 	var turn atomic.Int64
-	next := func() (Verdict, error) { return l.Charge(background, w.charges[int(turn.Add(1))%len(w.charges)]) }
-	storm(b, 50, len(w.charges)/50+1, func(int) (Verdict, error) { return next() })
+	next := func() (limit.Verdict, error) {
+		return l.Charge(background, limit.Charge(w.charges[int(turn.Add(1))%len(w.charges)]))
+	}
+	storm(b, 50, len(w.charges)/50+1, func(int) (limit.Verdict, error) { return next() })
 	b.ReportAllocs()
 	b.SetParallelism(goroutinesPerCore)
 	redisBefore, ownBefore := redisTime(), ownTime(b)
@@ -78,7 +83,7 @@ func serverTime(b *testing.B, server *redis.Client) (total time.Duration) {
 func BenchmarkMemoryCharge(b *testing.B) {
 	for _, w := range workloads() {
 		b.Run(w.name, func(b *testing.B) {
-			w.run(b, newMemory(b, MemoryOptions{}), 1, func() time.Duration { return 0 })
+			w.run(b, newMemory(b, memory.Options{}), 1, func() time.Duration { return 0 })
 		})
 	}
 }
@@ -90,7 +95,7 @@ func BenchmarkRedisCharge(b *testing.B) {
 		b.Run(w.name, func(b *testing.B) {
 			server := redistest.Start(b)
 			client := server.Client()
-			l := newRedis(b, connect(b, fleet.Options{URL: server.URL}), newMemory(b, MemoryOptions{}))
+			l := newRedis(b, connect(b, fleet.Options{URL: server.URL}), memory.Options{}, redislimit.Options{})
 			w.run(b, l, 4, func() time.Duration { return serverTime(b, client) })
 		})
 	}

@@ -1,59 +1,60 @@
-// Package limit counts what callers spend, in memory or in Redis.
+// Package limit defines what a limiter is asked and what it answers. The limiters
+// are in the packages below it: memory for one process, and redislimit for a fleet.
 //
-// Its guarantee: a window never admits more than its units in any interval of
-// its span, a unit comes back at most a thousandth of a span late, and the
-// windows of one charge are charged together or not at all. The price is up to
-// a thousand small entries for a counter in constant use, whatever its units.
+// There are three ways to count. One [Charge] can use all of them, and is then
+// taken from all or from none.
 //
-// Pools and the guessing throttle are token buckets (GCRA), which are cheaper
-// and looser: they can admit twice their units in one span.
+//   - A sliding [Window] never admits more than its units in any interval of its
+//     span. A unit comes back at most a thousandth of a span late. The price is up
+//     to a thousand small entries for a counter in constant use.
+//   - A quota is a Window with a [Period]. All its units come back when the day,
+//     week or month ends.
+//   - A [Pool] is a token bucket that many callers share. It refills evenly, so it
+//     can admit twice its units in one span.
 package limit
 
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
 	"time"
-)
 
-// An address may fail GuessLimit times in a burst, and regains that many
-// attempts in each GuessWindow.
-const (
-	GuessLimit  = 30
-	GuessWindow = time.Minute
+	"github.com/caddy-mcpgate/mcpgate/internal/address"
 )
 
 // MaxWindows is the most windows that one charge may have.
 const MaxWindows = 64
 
-var errTooManyWindows = fmt.Errorf("more than %d limits apply to one request", MaxWindows)
+var (
+	// ErrTooManyWindows is the answer to a charge with more than [MaxWindows].
+	ErrTooManyWindows = fmt.Errorf("more than %d limits apply to one request", MaxWindows)
+	// ErrNoCaller is the answer to a reset that names no caller.
+	ErrNoCaller = errors.New("name a key, an account or an address to reset")
+)
 
-// Limiter is implemented by [Memory] and [Redis]. It is safe for concurrent use.
+// Limiter counts what callers spend. It is safe for concurrent use.
 type Limiter interface {
 	// Charge spends the cost in every window and then in the pool, or nowhere.
 	Charge(context.Context, Charge) (Verdict, error)
-	// Refund gives back the charge that got the verdict, and returns the
-	// caller's standing afterwards. Call it at most once for a verdict.
+	// Refund gives back the charge that got the verdict, and returns what the
+	// caller has left afterwards. Call it at most once for a verdict.
 	Refund(context.Context, Charge, Verdict) (Verdict, error)
 	// Usage lists live counters, those of the busiest caller first.
 	Usage(context.Context, Filter, ...Expected) ([]Usage, error)
 	// Reset drops the counters of the caller that the filter names, and returns
 	// how many there were.
 	Reset(context.Context, Filter, ...Expected) (int, error)
-	// Throttled returns how long an address must wait before it may try another
-	// credential, or 0. It spends nothing.
-	Throttled(ctx context.Context, gate string, addr netip.Addr) time.Duration
-	// Failed records one definite failure of an address's credential.
-	Failed(ctx context.Context, gate string, addr netip.Addr)
 }
 
 // Subject is who spends.
 type Subject struct {
 	Gate    string
 	Account string
-	Key     string
+	// Key tells apart those who spend for one account: API keys, or people in a team.
+	Key string
 	// KeyOnly counts per-account windows per Key too. It is for OAuth subjects,
 	// whose Key is their issuer: two issuers' "alice" are different people.
 	KeyOnly bool
@@ -61,26 +62,20 @@ type Subject struct {
 	Addr netip.Addr
 }
 
-// keyFor returns the key whose counter a window is: none for a per-account
-// window, which the account itself holds.
-func (s *Subject) keyFor(w *Window) string {
-	if w.PerAccount && !s.KeyOnly {
-		return ""
-	}
-	return s.Key
-}
-
-// Holder returns the subject whose counter a window is.
+// Holder returns the subject that owns a window's counter. For a per-account
+// window that is the account, which all its keys and people share.
 func (s Subject) Holder(w *Window) Subject {
-	s.Key = s.keyFor(w)
+	if w.PerAccount && !s.KeyOnly {
+		s.Key = ""
+	}
 	return s
 }
 
-// Window is one sliding limit. It is built once for a configuration and never
-// changed.
+// Window is one sliding limit or quota. It must not change once it has been charged.
 type Window struct {
-	// Name is the canonical text of the span and selectors. With the subject and
-	// PerAccount it identifies the counter, so Units can change and keep it.
+	// Name is the canonical text of the span or period, and the selectors. With the
+	// subject and PerAccount it identifies the counter. Units is no part of that, so
+	// changing a limit keeps what was spent.
 	Name string
 	// FormerName is the second result of [Names].
 	FormerName string
@@ -105,6 +100,15 @@ func (w *Window) Length(t time.Time) time.Duration {
 	return end.Sub(start)
 }
 
+// Expiry returns when a unit that is spent at t comes back.
+func (w *Window) Expiry(t time.Time) time.Time {
+	if w.Period == "" {
+		return t.Add(w.Span)
+	}
+	_, end := w.Period.Bounds(t, w.Zone)
+	return end
+}
+
 // maxName is the most bytes in a window's name, which Redis stores for every caller.
 const maxName = 200
 
@@ -119,10 +123,16 @@ func Names(text string) (name, former string) {
 	return fmt.Sprintf("%s… #%x", strings.ToValidUTF8(text[:maxName/2], ""), hash[:12]), text
 }
 
-// Expected says under which subject and windows a caller is known to spend.
+// Expected tells [Limiter.Usage] and [Limiter.Reset] what one gate counts. Given
+// one for each gate, the limiter on Redis can work out the names of a caller's
+// counters. Given none, it has to scan all of Redis.
 type Expected struct {
-	Subject Subject
+	Gate string
+	// Windows are those of all the gate's tiers, and of its housekeeping.
 	Windows []*Window
+	// Subjects are known to spend for the filter's account. Redis has its own list
+	// of them, but that lacks the counters that were written before it existed.
+	Subjects []Subject
 }
 
 // Pool is capacity that a tier's callers share.
@@ -139,7 +149,7 @@ type Charge struct {
 	Subject Subject
 	// Tier is only remembered, for Usage.
 	Tier string
-	// Cost 0 only looks: it is never refused and creates no state.
+	// Cost 0 only reads the counters: it is never refused and creates no state.
 	Cost int64
 	// Windows may share a counter, which is then charged once. The slice is not
 	// retained.
@@ -169,20 +179,19 @@ type Verdict struct {
 	WouldRefuse     *Window
 	PoolWouldRefuse bool
 
-	receipt receipt
+	Receipt Receipt
 }
 
 // Admitted reports whether the request may go on.
 func (v Verdict) Admitted() bool { return v.Refused == nil && !v.PoolRefused }
 
-// receipt says what a charge took, for its refund.
-type receipt struct {
-	at        micros
-	counters  uint64 // a bit for each counter of the plan that was charged
-	pool      bool
-	overflow  bool // charged to the overflow counter
-	inRedis   bool
-	poolEmpty bool // a window in Redis refused, and the pool would have too
+// Receipt says what a charge took, for its refund. Only limiters read it.
+type Receipt struct {
+	At       time.Time
+	Counters uint64 // a bit for each distinct counter of the windows that was charged
+	Pool     bool
+	Overflow bool // charged to the counter that addresses share when memory is full
+	InRedis  bool
 }
 
 // Filter names the callers of [Limiter.Usage] and [Limiter.Reset].
@@ -192,11 +201,22 @@ type Filter struct {
 	// Account covers all the account's keys. Key may come without it. A key's
 	// usage includes its account's per-account counters; its reset leaves them.
 	Account, Key string
-	// Addr's reset also clears its guessing throttle.
-	Addr netip.Addr
+	Addr         netip.Addr
 	// Busiest, where no caller is named, keeps that many callers: those with the
 	// most units in one counter. 0 keeps all.
 	Busiest int
+}
+
+// NamesCaller reports whether the filter is for one key, account or address.
+func (f Filter) NamesCaller() bool { return f.Account != "" || f.Key != "" || f.Addr.IsValid() }
+
+// Covers reports whether the filter names a subject.
+func (f Filter) Covers(s Subject) bool {
+	if f.Addr.IsValid() && (s.Account != "" || address.Counted(f.Addr) != address.Counted(s.Addr)) {
+		return false
+	}
+	matches := func(wanted, got string) bool { return wanted == "" || wanted == got }
+	return matches(f.Gate, s.Gate) && matches(f.Account, s.Account) && matches(f.Key, s.Key)
 }
 
 // Usage is the state of one counter.
@@ -207,16 +227,9 @@ type Usage struct {
 	// Tier is the one last charged.
 	Tier       string
 	Window     string
-	Span       time.Duration
+	Span       time.Duration // 0 for a quota
 	PerAccount bool
 	Spent      int64
 	// Reset is the time until a unit comes back.
 	Reset time.Duration
 }
-
-// micros is a time since 1970, or a duration, at the resolution of Redis's clock.
-type micros int64
-
-func toMicros(d time.Duration) micros    { return micros((d + time.Microsecond - 1) / time.Microsecond) }
-func (m micros) duration() time.Duration { return time.Duration(m) * time.Microsecond }
-func (m micros) time() time.Time         { return time.UnixMicro(int64(m)) }

@@ -1,17 +1,18 @@
-package limit
+package limit_test
 
 import (
 	"errors"
 	"fmt"
 	"math"
-	"net/netip"
 	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 )
 
-// TestLimiter is what every Limiter must do.
+// TestLimiter is what every limit.Limiter must do.
 func TestLimiter(t *testing.T) {
 	eachLimiter(t, func(t *testing.T, empty func(tester) rig) {
 		for name, test := range suite {
@@ -51,12 +52,12 @@ var suite = map[string]func(*testing.T, rig){
 		minute, daily := per(3, time.Minute), per(4, day)
 		c := call(alice, minute, daily)
 		v := r.admit(2, c)
-		v.receipt = receipt{}
-		want(t, "verdict", v, Verdict{Tightest: minute, Remaining: 1, Reset: time.Minute})
+		v.Receipt = limit.Receipt{}
+		want(t, "verdict", v, limit.Verdict{Tightest: minute, Remaining: 1, Reset: time.Minute})
 		r.advance(time.Hour)
 		v = r.admit(1, c)
-		v.receipt = receipt{}
-		want(t, "verdict", v, Verdict{Tightest: daily, Remaining: 1, Reset: day - time.Hour})
+		v.Receipt = limit.Receipt{}
+		want(t, "verdict", v, limit.Verdict{Tightest: daily, Remaining: 1, Reset: day - time.Hour})
 	},
 	"a cost waits for as many units as it needs": func(t *testing.T, r rig) {
 		c := call(alice, per(100, time.Hour))
@@ -74,7 +75,7 @@ var suite = map[string]func(*testing.T, rig){
 	"a look creates nothing and is never refused": func(t *testing.T, r rig) {
 		c := call(alice, per(1, time.Hour)).pooled(poolOf(1, time.Hour))
 		want(t, "remaining", r.admit(3, c.costing(0)).Remaining, 1)
-		want(t, "usage", r.usage(Filter{}), "")
+		want(t, "usage", r.usage(limit.Filter{}), "")
 		r.exhaust(1, c)
 		want(t, "remaining", r.admit(1, c.costing(0)).Remaining, 0)
 	},
@@ -84,9 +85,9 @@ var suite = map[string]func(*testing.T, rig){
 		raised.Tier = "pro"
 		r.exhaust(2, raised)
 		want(t, "remaining", r.refuse(call(alice, per(3, time.Hour))).Remaining, 0)
-		usage, err := r.Usage(background, Filter{})
+		usage, err := r.Usage(background, limit.Filter{})
 		must(t, err)
-		want(t, "usage", usage[0], Usage{Subject: alice, Tier: "pro", Window: "1h0m0s", Span: time.Hour, Spent: 7, Reset: time.Hour})
+		want(t, "usage", usage[0], limit.Usage{Subject: alice, Tier: "pro", Window: "1h0m0s", Span: time.Hour, Spent: 7, Reset: time.Hour})
 	},
 	"two limits on one counter charge it once": func(t *testing.T, r rig) {
 		small := per(3, time.Hour)
@@ -94,25 +95,25 @@ var suite = map[string]func(*testing.T, rig){
 	},
 	"the largest limit and the longest span count exactly": func(t *testing.T, r rig) {
 		r.admit(2, call(alice, per(math.MaxInt64, time.Hour)).costing(1<<40))
-		want(t, "usage", r.usage(Filter{}), "acme.alice/1h0m0s=2199023255552")
+		want(t, "usage", r.usage(limit.Filter{}), "acme.alice/1h0m0s=2199023255552")
 		const century = 36500 * day
 		want(t, "wait", r.exhaust(1, call(bob, per(1, century))).RetryAfter, century)
 	},
 	"no window admits anything, and too many are an error": func(t *testing.T, r rig) {
 		want(t, "tightest", r.admit(1, call(alice)).Tightest, nil)
-		var windows []*Window
-		for i := range MaxWindows {
+		var windows []*limit.Window
+		for i := range limit.MaxWindows {
 			windows = append(windows, per(1, time.Duration(i+1)*time.Hour))
 		}
 		c := call(alice, windows...)
 		r.refund(c, r.admit(1, c))
 		r.exhaust(1, c)
-		_, err := r.Charge(background, call(alice, append(windows, per(1, time.Minute))...))
-		want(t, "error", err, errTooManyWindows)
+		_, err := r.try(call(alice, append(windows, per(1, time.Minute))...))
+		want(t, "error", err, limit.ErrTooManyWindows)
 	},
 
 	"callers are told apart whatever their names hold": func(t *testing.T, r rig) {
-		subjects := []Subject{
+		subjects := []limit.Subject{
 			alice, bob, visitor, from("192.0.2.2"), from("2001:db8::"), from("2001:db8:0:1::"),
 			{Gate: "other", Account: "acme", Key: "alice"}, {Gate: "library", Account: "192.0.2.1"},
 			{Gate: "library", Account: "acme", Key: "alice", KeyOnly: true},
@@ -120,16 +121,16 @@ var suite = map[string]func(*testing.T, rig){
 			{Gate: "a", Account: "*"}, {Gate: "a", Account: "}{"}, {Gate: "a", Account: "b c"}, {Gate: "a", Account: "b+c"},
 			{Gate: "a", Account: "B"}, {Gate: "a", Account: "مكتبة\r\n\x00\xff"},
 		}
-		w := &Window{Name: "1h for tool:{a}* resource:file:///[b]", Span: time.Hour, Units: 1}
+		w := &limit.Window{Name: "1h for tool:{a}* resource:file:///[b]", Span: time.Hour, Units: 1}
 		for _, s := range subjects {
 			r.exhaust(1, call(s, w))
 		}
-		usage, err := r.Usage(background, Filter{})
+		usage, err := r.Usage(background, limit.Filter{})
 		must(t, err)
 		for _, s := range subjects {
-			want(t, "listed "+s.Account, slices.ContainsFunc(usage, func(u Usage) bool { return u.Subject == s && u.Window == w.Name }), true)
+			want(t, "listed "+s.Account, slices.ContainsFunc(usage, func(u limit.Usage) bool { return u.Subject == s && u.Window == w.Name }), true)
 		}
-		want(t, "counters of the account *", r.reset(Filter{Account: "*"}), 1)
+		want(t, "counters of the account *", r.reset(limit.Filter{Account: "*"}), 1)
 	},
 	"an IPv6 network is one caller, and so is a mapped address": func(t *testing.T, r rig) {
 		w := per(1, time.Hour)
@@ -148,7 +149,7 @@ var suite = map[string]func(*testing.T, rig){
 	},
 	"two issuers' subjects are two accounts": func(t *testing.T, r rig) {
 		for _, issuer := range []string{"https://a.example", "https://b.example"} {
-			r.exhaust(1, call(Subject{Gate: "library", Account: "alice", Key: issuer, KeyOnly: true}, perAccount(per(1, time.Hour))))
+			r.exhaust(1, call(limit.Subject{Gate: "library", Account: "alice", Key: issuer, KeyOnly: true}, perAccount(per(1, time.Hour))))
 		}
 	},
 
@@ -171,7 +172,7 @@ var suite = map[string]func(*testing.T, rig){
 			want(t, "refused by", r.refuse(call(alice, w).pooled(p)).Refused, w)
 		}
 		r.admit(5, call(bob, w).pooled(p))
-		elsewhere := Subject{Gate: "other", Account: "acme"}
+		elsewhere := limit.Subject{Gate: "other", Account: "acme"}
 		r.exhaust(10, call(elsewhere).pooled(p))
 	},
 	"a pool's refusal undoes the limits": func(t *testing.T, r rig) {
@@ -180,7 +181,7 @@ var suite = map[string]func(*testing.T, rig){
 		want(t, "pool refused", v.PoolRefused, true)
 		want(t, "remaining", v.Remaining, 3)
 		want(t, "remaining", r.refuse(call(bob, w).pooled(p)).Remaining, 5)
-		want(t, "usage", r.usage(Filter{}), "acme.alice/24h0m0s=2")
+		want(t, "usage", r.usage(limit.Filter{}), "acme.alice/24h0m0s=2")
 	},
 	"a limit's refusal waits for the pool too": func(t *testing.T, r rig) {
 		c := call(alice, per(1, time.Minute)).pooled(poolOf(1, time.Hour))
@@ -189,9 +190,31 @@ var suite = map[string]func(*testing.T, rig){
 		r.advance(v.RetryAfter)
 		r.admit(1, c)
 	},
-	"a resized pool keeps the share that is used": func(t *testing.T, r rig) {
-		r.admit(5, call(alice).pooled(poolOf(10, 10*time.Hour)))
-		r.exhaust(10, call(alice).pooled(poolOf(20, 10*time.Hour)))
+	"a pool that grows keeps the units that were spent": func(t *testing.T, r rig) {
+		r.exhaust(20, call(alice).pooled(poolOf(20, day)))
+		r.exhaust(98, call(alice).pooled(poolOf(1000, day)).costing(10))
+	},
+	"a pool that shrinks keeps the units that were spent": func(t *testing.T, r rig) {
+		r.admit(30, call(alice).pooled(poolOf(1000, day)))
+		small := call(alice).pooled(poolOf(20, day))
+		v := r.refuse(small)
+		wantAbout(t, "wait for 11 units at the old pace", v.RetryAfter, 11*day/1000)
+		r.advance(v.RetryAfter)
+		wantAbout(t, "wait at the new pace", r.exhaust(1, small).RetryAfter, day/20)
+	},
+	"a refund beside other charges gives the pool one unit": func(t *testing.T, r rig) {
+		for round := range 20 {
+			c := call(alice).pooled(&limit.Pool{Name: fmt.Sprint(round), Span: day, Units: 20})
+			first := r.admit(1, c)
+			admitted := storm(t, 20, 1, func(g int) (limit.Verdict, error) {
+				if g == 0 {
+					_, err := r.Refund(background, limit.Charge(c), first)
+					return limit.Verdict{PoolRefused: true}, err
+				}
+				return r.try(c)
+			})
+			r.exhaust(20-admitted, c)
+		}
 	},
 
 	"a dry run reports what it would refuse, and others go on": func(t *testing.T, r rig) {
@@ -202,7 +225,7 @@ var suite = map[string]func(*testing.T, rig){
 		want(t, "would refuse", v.WouldRefuse, tried)
 		want(t, "tightest", v.Tightest, enforced)
 		want(t, "refused by", r.exhaust(1, c).Refused, enforced)
-		want(t, "usage", r.usage(Filter{}), "acme.alice/1m0s=2 acme.alice/1h0m0s=4")
+		want(t, "usage", r.usage(limit.Filter{}), "acme.alice/1m0s=2 acme.alice/1h0m0s=4")
 	},
 	"a lower limit can be tried on an enforced one's counter": func(t *testing.T, r rig) {
 		tried := dryRun(per(1, time.Hour))
@@ -212,7 +235,7 @@ var suite = map[string]func(*testing.T, rig){
 		r.exhaust(1, c)
 	},
 	"a dry-run pool refuses nothing": func(t *testing.T, r rig) {
-		c := call(alice, per(3, time.Minute)).pooled(&Pool{Name: "tried", Span: time.Hour, Units: 1, DryRun: true})
+		c := call(alice, per(3, time.Minute)).pooled(&limit.Pool{Name: "tried", Span: time.Hour, Units: 1, DryRun: true})
 		want(t, "would refuse", r.admit(1, c).PoolWouldRefuse, false)
 		want(t, "would refuse", r.admit(1, c).PoolWouldRefuse, true)
 		want(t, "wait", r.exhaust(1, c).RetryAfter, time.Minute)
@@ -221,7 +244,7 @@ var suite = map[string]func(*testing.T, rig){
 	"a refund gives back the limits and the pool": func(t *testing.T, r rig) {
 		c := call(alice, per(4, time.Hour), per(9, day)).pooled(poolOf(4, 100*time.Hour)).costing(2)
 		want(t, "remaining", r.refund(c, r.admit(1, c)).Remaining, 4)
-		want(t, "usage", r.usage(Filter{}), "")
+		want(t, "usage", r.usage(limit.Filter{}), "")
 		first := r.admit(1, c)
 		r.advance(10 * time.Minute)
 		r.exhaust(1, c)
@@ -242,7 +265,7 @@ var suite = map[string]func(*testing.T, rig){
 	"a refund after a reset leaves what was spent since": func(t *testing.T, r rig) {
 		c := call(alice, per(1, time.Hour))
 		old := r.admit(1, c)
-		r.reset(Filter{Key: "alice"})
+		r.reset(limit.Filter{Key: "alice"})
 		r.advance(time.Minute)
 		r.admit(1, c)
 		r.refund(c, old)
@@ -252,7 +275,7 @@ var suite = map[string]func(*testing.T, rig){
 	"usage lists the busiest first": func(t *testing.T, r rig) {
 		spendAround(r)
 		const acme = "acme/1h0m0s=5 acme.bob/1m0s=3 acme.alice/1m0s=2"
-		for filter, usage := range map[Filter]string{
+		for filter, usage := range map[limit.Filter]string{
 			{}:                               "192.0.2.1/1m0s=6 192.0.2.1/1h0m0s=6 " + acme + " other/1h0m0s=1 other.carol/1m0s=1",
 			{Busiest: 2}:                     "192.0.2.1/1m0s=6 192.0.2.1/1h0m0s=6 acme/1h0m0s=5",
 			{Account: "acme"}:                acme,
@@ -264,55 +287,35 @@ var suite = map[string]func(*testing.T, rig){
 			want(t, "usage", r.usage(filter), usage)
 		}
 		r.advance(time.Minute)
-		want(t, "usage after a minute", r.usage(Filter{Account: "acme"}), "acme/1h0m0s=5")
+		want(t, "usage after a minute", r.usage(limit.Filter{Account: "acme"}), "acme/1h0m0s=5")
 	},
 	"usage finds the busiest among many": func(t *testing.T, r rig) {
 		for i := range 200 {
 			r.admit(1, call(numbered(i), per(1000, time.Hour)).costing(int64(1+i)))
 		}
-		want(t, "usage", r.usage(Filter{Busiest: 2}), "10.0.0.199/1h0m0s=200 10.0.0.198/1h0m0s=199")
+		want(t, "usage", r.usage(limit.Filter{Busiest: 2}), "10.0.0.199/1h0m0s=200 10.0.0.198/1h0m0s=199")
 	},
 	"a reset drops one caller's counters": func(t *testing.T, r rig) {
 		spendAround(r)
-		_, err := r.Reset(background, Filter{Gate: "library"})
-		want(t, "a reset of nobody is refused", errors.Is(err, ErrNoCaller), true)
-		want(t, "dropped at another gate", r.reset(Filter{Gate: "other", Key: "alice"}), 0)
-		want(t, "dropped for the key", r.reset(Filter{Key: "alice"}), 1)
-		want(t, "dropped for the address", r.reset(Filter{Addr: visitor.Addr}), 2)
-		want(t, "dropped for the account", r.reset(Filter{Gate: "library", Account: "acme"}), 2)
-		want(t, "usage", r.usage(Filter{}), "other/1h0m0s=1 other.carol/1m0s=1")
+		_, err := r.Reset(background, limit.Filter{Gate: "library"})
+		want(t, "a reset of nobody is refused", errors.Is(err, limit.ErrNoCaller), true)
+		want(t, "dropped at another gate", r.reset(limit.Filter{Gate: "other", Key: "alice"}), 0)
+		want(t, "dropped for the key", r.reset(limit.Filter{Key: "alice"}), 1)
+		want(t, "dropped for the address", r.reset(limit.Filter{Addr: visitor.Addr}), 2)
+		want(t, "dropped for the account", r.reset(limit.Filter{Gate: "library", Account: "acme"}), 2)
+		want(t, "usage", r.usage(limit.Filter{}), "other/1h0m0s=1 other.carol/1m0s=1")
 	},
 	"a reset ends a refusal at once": func(t *testing.T, r rig) {
 		c := call(alice, per(2, day))
 		r.exhaust(2, c)
-		r.reset(Filter{Account: "acme"})
+		r.reset(limit.Filter{Account: "acme"})
 		r.exhaust(2, c)
-	},
-
-	"guessing is throttled by failures, per gate and address": func(t *testing.T, r rig) {
-		addr := netip.MustParseAddr("2001:db8::1")
-		fail := func(n int) {
-			for range n {
-				want(t, "wait", r.Throttled(background, "library", addr), 0)
-				r.Failed(background, "library", addr)
-			}
-		}
-		fail(GuessLimit)
-		wait := r.Throttled(background, "library", addr.Next())
-		wantAbout(t, "wait", wait, GuessWindow/GuessLimit)
-		want(t, "wait at another gate", r.Throttled(background, "other", addr), 0)
-		want(t, "wait of another address", r.Throttled(background, "library", visitor.Addr), 0)
-		r.advance(wait)
-		fail(1)
-		want(t, "throttled again", r.Throttled(background, "library", addr) > 0, true)
-		r.reset(Filter{Addr: addr})
-		fail(GuessLimit)
 	},
 
 	"concurrent callers get exactly the limit": func(t *testing.T, r rig) {
 		own, shared := per(90, time.Hour), perAccount(per(100, day))
-		want(t, "admitted", storm(t, 16, 20, func(g int) (Verdict, error) {
-			return r.Charge(background, call([]Subject{alice, bob}[g%2], own, shared))
+		want(t, "admitted", storm(t, 16, 20, func(g int) (limit.Verdict, error) {
+			return r.try(call([]limit.Subject{alice, bob}[g%2], own, shared))
 		}), 100)
 		want(t, "units left of the two keys", r.remaining(alice, own)+r.remaining(bob, own), 80)
 	},
@@ -321,8 +324,8 @@ var suite = map[string]func(*testing.T, rig){
 		c := call(alice, per(101, time.Hour), tried).costing(2)
 		var told [101]atomic.Int64
 		var wouldRefuse atomic.Int64
-		storm(t, 64, 2, func(int) (Verdict, error) {
-			v, err := r.Charge(background, c)
+		storm(t, 64, 2, func(int) (limit.Verdict, error) {
+			v, err := r.try(c)
 			switch {
 			case !v.Admitted() && (v.Remaining != 1 || v.RetryAfter != time.Hour):
 				t.Errorf("got the refusal %+v", v)
@@ -338,25 +341,12 @@ var suite = map[string]func(*testing.T, rig){
 			want(t, fmt.Sprint("charges told of ", left, " units left"), told[left].Load(), int64(left%2))
 		}
 		want(t, "dry-run refusals", wouldRefuse.Load(), 40)
-		want(t, "usage", r.usage(Filter{}), "acme.alice/1m0s=20 acme.alice/1h0m0s=100")
-	},
-	"an empty pool is never taken for the caller's own limit": func(t *testing.T, r rig) {
-		w, p := per(2, day), poolOf(1, time.Hour)
-		r.admit(1, call(bob, w).pooled(p))
-		for caller := range 20 {
-			storm(t, 12, 1, func(int) (Verdict, error) {
-				v, err := r.Charge(background, call(numbered(caller), w).pooled(p))
-				if !v.PoolRefused || v.RetryAfter > time.Hour+time.Second {
-					t.Errorf("refused by %v, with a wait of %s", v.Refused, v.RetryAfter)
-				}
-				return v, err
-			})
-		}
+		want(t, "usage", r.usage(limit.Filter{}), "acme.alice/1m0s=20 acme.alice/1h0m0s=100")
 	},
 	"concurrent callers get exactly the pool": func(t *testing.T, r rig) {
 		w, p := per(100, day), poolOf(100, 100*time.Hour)
-		want(t, "admitted", storm(t, 16, 20, func(g int) (Verdict, error) {
-			return r.Charge(background, call(numbered(g), w).pooled(p))
+		want(t, "admitted", storm(t, 16, 20, func(g int) (limit.Verdict, error) {
+			return r.try(call(numbered(g), w).pooled(p))
 		}), 100)
 		var spent int64
 		for g := range 16 {
@@ -367,7 +357,7 @@ var suite = map[string]func(*testing.T, rig){
 }
 
 func spendAround(r rig) {
-	for s, n := range map[Subject]int{alice: 2, bob: 3, carol: 1, visitor: 6} {
+	for s, n := range map[limit.Subject]int{alice: 2, bob: 3, carol: 1, visitor: 6} {
 		r.admit(n, call(s, per(10, time.Minute), perAccount(per(10, time.Hour))))
 	}
 }

@@ -1,16 +1,19 @@
-package limit
+package limit_test
 
 import (
 	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/memory"
 )
 
 func TestAFullTableSharesOneCounterAndDropsNone(t *testing.T) {
 	var log journal
 	clock := new(testClock)
-	m := newMemory(t, MemoryOptions{Now: clock.now, MaxCallers: 2, Logger: log.Logger()})
+	m := newMemory(t, memory.Options{Now: clock.now, MaxCallers: 2, Logger: log.Logger()})
 	r, w := rig{m, clock, t}, per(3, time.Hour)
 	r.admit(1, call(numbered(1), w))
 	r.admit(1, call(numbered(2), w))
@@ -22,22 +25,22 @@ func TestAFullTableSharesOneCounterAndDropsNone(t *testing.T) {
 	r.exhaust(1, call(numbered(4), w))
 	r.exhaust(2, call(numbered(1), w))
 	r.exhaust(3, call(alice, w))
-	want(t, "usage", r.usage(Filter{}), "/1h0m0s=3 10.0.0.1/1h0m0s=3 acme.alice/1h0m0s=3 10.0.0.2/1h0m0s=1")
+	want(t, "usage", r.usage(limit.Filter{}), "/1h0m0s=3 10.0.0.1/1h0m0s=3 acme.alice/1h0m0s=3 10.0.0.2/1h0m0s=1")
 	log.wantLines(t, "the table of callers is full")
 
 	clock.advance(time.Hour)
-	m.sweep()
+	m.Sweep()
 	r.exhaust(3, call(numbered(3), w))
 	r.exhaust(3, call(numbered(4), w))
 }
 
 func TestIdleCallersAreFreedUnaided(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := newMemory(t, MemoryOptions{})
+		m := newMemory(t, memory.Options{})
 		r := rig{Limiter: m, t: t}
 		r.admit(1, call(alice, per(1, time.Minute)))
 		r.admit(1, call(visitor, per(1, time.Minute), per(1, time.Hour)))
-		time.Sleep(time.Minute + sweepInterval)
+		time.Sleep(time.Minute + 15*time.Second)
 		want(t, "callers", m.Callers(), 1)
 		time.Sleep(time.Hour)
 		want(t, "callers", m.Callers(), 0)
@@ -64,37 +67,21 @@ func TestACounterInMemoryHoldsAboutAThousandEntries(t *testing.T) {
 		r.admit(1, c)
 		r.advance(7 * time.Millisecond)
 	}
-	counter := r.Limiter.(*Memory).table(alice.Gate).shard(&alice).findLocked(&alice, c.Windows[0])
-	if entries := len(counter.older.entries) + 1; entries < bucketsPerSpan || entries > bucketsPerSpan+1 {
+	entries := 0
+	r.Limiter.(*memory.Limiter).Spent(func(counters []memory.Counter) { entries += len(counters[0].Entries) })
+	if entries < 1000 || entries > 1001 {
 		t.Errorf("the counter has %d entries", entries)
 	}
 }
 
-func TestTheGuessingTableIsBoundedAndFreed(t *testing.T) {
-	clock := new(testClock)
-	m := newMemory(t, MemoryOptions{Now: clock.now})
-	guessers := func() (n int) {
-		m.eachShard("", func(_ *table, sh *shard) { n += len(sh.guesses) })
-		return n
-	}
-	const bound = shardsPerGate * maxGuessersPerShard
-	for i := range bound * 3 / 2 {
-		m.Failed(background, "library", numbered(i).Addr)
-	}
-	want(t, "addresses", guessers(), bound)
-	clock.advance(GuessWindow)
-	m.sweep()
-	want(t, "addresses", guessers(), 0)
-}
-
 func TestAChargeInMemoryAllocatesNothing(t *testing.T) {
 	r := onMemory(t, new(testClock))
-	for name, c := range map[string]Charge{
+	for name, c := range map[string]charge{
 		"keyed":   call(alice, per(1000, time.Minute), perAccount(per(1000, day))),
 		"pooled":  call(visitor, per(1000, time.Minute), per(1000, day)).pooled(poolOf(1000, day)),
 		"refused": call(carol, per(1, time.Minute), per(1000, day)),
 	} {
-		want(t, name, testing.AllocsPerRun(100, func() { _, _ = r.Charge(background, c) }), 0)
+		want(t, name, testing.AllocsPerRun(100, func() { _, _ = r.try(c) }), 0)
 	}
 }
 
@@ -110,16 +97,16 @@ func liveHeap() int64 {
 func TestAMillionAddressesFitAndAreGivenBack(t *testing.T) {
 	const addresses, megabyte = 1_000_000, 1_000_000
 	r := onMemory(t, new(testClock))
-	m := r.Limiter.(*Memory)
-	windows := []*Window{per(10, time.Minute), per(200, day)}
+	m := r.Limiter.(*memory.Limiter)
+	windows := []*limit.Window{per(10, time.Minute), per(200, day)}
 	before := liveHeap()
 	for i := range addresses {
-		_, _ = m.Charge(background, call(numbered(i), windows...))
+		_, _ = r.try(call(numbered(i), windows...))
 	}
 	want(t, "callers", m.Callers(), addresses)
 	full := liveHeap() - before
 	r.advance(day)
-	m.sweep()
+	m.Sweep()
 	left := liveHeap() - before
 	t.Logf("%d bytes for a million addresses with two windows, %d after they passed", full, left)
 	// The collector lets the heap grow to twice what is live.

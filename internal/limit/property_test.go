@@ -1,4 +1,4 @@
-package limit
+package limit_test
 
 import (
 	"flag"
@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 )
 
 // The command line is parsed later, so -rapid.seed and -rapid.checks still work.
@@ -18,18 +20,18 @@ func init() {
 
 // spending is one admitted charge in the naive limiter: a plain list of them.
 type spending struct {
-	charge  Charge
+	charge  charge
 	at      time.Time
-	verdict Verdict
+	verdict limit.Verdict
 }
 
 type ledger []spending
 
 // count returns what a window holds at a time, if units stay for span + late.
-func (l ledger) count(s Subject, w *Window, now time.Time, late time.Duration) (units int64) {
+func (l ledger) count(s limit.Subject, w *limit.Window, now time.Time, late time.Duration) (units int64) {
 	for _, old := range l {
 		same := old.charge.Subject == s || w.PerAccount && s.Account != "" && old.charge.Subject.Account == s.Account
-		if same && now.Sub(old.at) < w.Span+late && slices.ContainsFunc(old.charge.Windows, func(o *Window) bool {
+		if same && now.Sub(old.at) < w.Span+late && slices.ContainsFunc(old.charge.Windows, func(o *limit.Window) bool {
 			return o.Span == w.Span && o.PerAccount == w.PerAccount
 		}) {
 			units += old.charge.Cost
@@ -40,7 +42,7 @@ func (l ledger) count(s Subject, w *Window, now time.Time, late time.Duration) (
 
 // left returns the fewest units left in a charge's windows. The guarantee puts a
 // limiter between the strict count and the one with units a thousandth late.
-func (l ledger) left(c Charge, now time.Time) (least, most int64) {
+func (l ledger) left(c charge, now time.Time) (least, most int64) {
 	least, most = 1<<62, 1<<62
 	for _, w := range c.Windows {
 		least = min(least, w.Units-l.count(c.Subject, w, now, w.Span/1000))
@@ -60,15 +62,15 @@ func checkAgainstLedger(t *rapid.T, r rig) {
 	var (
 		spent   ledger
 		units   = rapid.Int64Range(maxCost, 12)
-		windows = []*Window{per(5, 10*time.Minute), per(9, 1777*time.Second), perAccount(per(8, 10*time.Minute))}
+		windows = []*limit.Window{per(5, 10*time.Minute), per(9, 1777*time.Second), perAccount(per(8, 10*time.Minute))}
 		indexes = rapid.IntRange(0, len(windows)-1)
 	)
-	wantStanding := func(c Charge, v Verdict) {
+	wantStanding := func(c charge, v limit.Verdict) {
 		if least, most := spent.left(c, r.now()); v.Remaining < max(least, 0) || v.Remaining > max(most, 0) {
 			t.Fatalf("%d units remain, want %d to %d", v.Remaining, least, most)
 		}
 	}
-	charge := func(c Charge) Verdict {
+	check := func(c charge) limit.Verdict {
 		least, most := spent.left(c, r.now())
 		v := r.charge(c)
 		switch {
@@ -89,8 +91,8 @@ func checkAgainstLedger(t *rapid.T, r rig) {
 		wantStanding(c, v)
 		return v
 	}
-	draw := func(t *rapid.T) Charge {
-		c := call(rapid.SampledFrom([]Subject{alice, bob, visitor}).Draw(t, "subject"))
+	draw := func(t *rapid.T) charge {
+		c := call(rapid.SampledFrom([]limit.Subject{alice, bob, visitor}).Draw(t, "subject"))
 		for _, i := range rapid.SliceOfN(indexes, 1, 3).Draw(t, "windows") {
 			c.Windows = append(c.Windows, windows[i])
 		}
@@ -99,20 +101,20 @@ func checkAgainstLedger(t *rapid.T, r rig) {
 	last := call(alice, windows...)
 
 	t.Repeat(map[string]func(*rapid.T){
-		"charge": func(t *rapid.T) { last = draw(t); charge(last) },
-		"repeat": func(*rapid.T) { charge(last) },
+		"charge": func(t *rapid.T) { last = draw(t); check(last) },
+		"repeat": func(*rapid.T) { check(last) },
 		"trickle": func(t *rapid.T) {
 			gap := time.Duration(rapid.IntRange(0, 2000).Draw(t, "milliseconds")) * time.Millisecond
 			for range 4 {
-				charge(last.costing(1))
+				check(last.costing(1))
 				r.advance(gap)
-				charge(last)
+				check(last)
 			}
 		},
 		"retry when told": func(t *rapid.T) {
-			if v := charge(last); !v.Admitted() {
+			if v := check(last); !v.Admitted() {
 				r.advance(v.RetryAfter)
-				want(t, "admitted after the wait", charge(last).Admitted(), true)
+				want(t, "admitted after the wait", check(last).Admitted(), true)
 			}
 		},
 		"wait": func(t *rapid.T) {
@@ -123,7 +125,7 @@ func checkAgainstLedger(t *rapid.T, r rig) {
 			i := indexes.Draw(t, "window")
 			changed := *windows[i]
 			changed.Units = units.Draw(t, "units")
-			windows = slices.Concat(windows[:i], []*Window{&changed}, windows[i+1:])
+			windows = slices.Concat(windows[:i], []*limit.Window{&changed}, windows[i+1:])
 		},
 		"refund": func(t *rapid.T) {
 			if len(spent) == 0 {

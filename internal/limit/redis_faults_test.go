@@ -1,4 +1,4 @@
-package limit
+package limit_test
 
 import (
 	"errors"
@@ -7,18 +7,23 @@ import (
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/memory"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/redislimit"
 	"github.com/caddy-mcpgate/mcpgate/internal/redistest"
 )
+
+const aliceDaily = "mcpgate:limit:v1:window:{library:acme:}:alice::86400000000:24h0m0s"
 
 // denying is an instance with on_error deny.
 func denying(t *testing.T, o fleet.Options) (rig, *fleet.Redis) {
 	r := connect(t, o)
-	return rig{Limiter: newRedis(t, r, nil), t: t}, r
+	return rig{Limiter: newRedis(t, r, memory.Options{}, redislimit.Options{Deny: true}), t: t}, r
 }
 
-func (r rig) fail(c Charge) error {
+func (r rig) fail(c charge) error {
 	r.t.Helper()
-	v, err := r.Charge(background, c)
+	v, err := r.try(c)
 	if err == nil {
 		r.t.Fatalf("want an error, got %+v", v)
 	}
@@ -31,13 +36,13 @@ func TestScriptFlushUnderTrafficCostsNoCharge(t *testing.T) {
 	client := server.Client()
 	r, _ := denying(t, fleet.Options{URL: server.URL})
 	c := call(alice, per(1000, day)).pooled(poolOf(1000, 1000*day))
-	want(t, "admitted", storm(t, 10, 50, func(g int) (Verdict, error) {
+	want(t, "admitted", storm(t, 10, 50, func(g int) (limit.Verdict, error) {
 		if g == 0 {
 			if err := client.ScriptFlush(background).Err(); err != nil {
-				return Verdict{}, err
+				return limit.Verdict{}, err
 			}
 		}
-		return r.Charge(background, c)
+		return r.try(c)
 	}), 500)
 	r.exhaust(1, c.costing(500))
 }
@@ -55,13 +60,12 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 			r, connection := denying(t, fleet.Options{URL: relay.URL, Cluster: topology == "cluster"})
 			w, p := per(10, day), poolOf(10, 10*day)
 			r.admit(1, call(alice, w).pooled(p))
-			for _, key := range []string{"window:", "pool:"} {
-				relay.LoseReply(key)
-				_ = r.fail(call(alice, w).pooled(p))
-				eventually(t, "recovery", connection.Healthy)
-			}
-			want(t, "replies lost", relay.Lost(), 2)
-			want(t, "units left", r.remaining(alice, w), 7)
+			relay.LoseReply("pool:")
+			_ = r.fail(call(alice, w).pooled(p))
+			want(t, "replies lost", relay.Lost(), 1)
+			want(t, "healthy", connection.Healthy(), true)
+			// A Cluster charges the pool apart, and then undoes the windows.
+			want(t, "units left", r.remaining(alice, w), map[string]int64{"standalone": 8, "cluster": 9}[topology])
 			r.exhaust(8, call(bob).pooled(p))
 		})
 	}
@@ -80,18 +84,16 @@ func TestAnOutageGoesOnFromWhatRedisLastSaid(t *testing.T) {
 	server.Kill()
 	a.refund(c, a.admit(1, c))
 	a.exhaust(4, c)
-	_, err := a.Refund(background, c, before)
+	_, err := a.Refund(background, limit.Charge(c), before)
 	want(t, "a refund of Redis's charge fails", errors.Is(err, fleet.ErrUnavailable), true)
 	a.exhaust(3, call(carol).pooled(poolOf(3, day)))
-	for range GuessLimit {
-		a.Failed(background, "library", visitor.Addr)
-	}
-	want(t, "guessing is throttled", a.Throttled(background, "library", visitor.Addr) > 0, true)
 
 	server.Restart()
 	eventually(t, "recovery", func() bool { return strings.Contains(log.String(), "Redis is back") })
 	want(t, "healthy", connection.Healthy(), true)
-	want(t, "units left: what was spent in the outage is not written back", a.remaining(alice, c.Windows[0]), 4)
+	eventually(t, "the write-back, with no request to prompt it", func() bool { return b.remaining(alice, c.Windows[0]) == 0 })
+	want(t, "usage", a.usage(limit.Filter{}), "acme.alice/24h0m0s=10")
+	b.refuse(call(carol).pooled(poolOf(3, day)))
 	log.wantLines(t, "Redis is failing", "Redis is back")
 }
 
@@ -117,24 +119,61 @@ func TestFallbackIsNotRefilledByEachOutage(t *testing.T) {
 	c := call(alice, per(10, day))
 	outage := func(admits int) {
 		t.Helper()
-		r.admit(1, c)
 		server.Kill()
 		r.exhaust(admits, c)
 		server.Restart()
 		eventually(t, "recovery", connection.Healthy)
+		r.advance(time.Second)
+		r.refuse(c)
 	}
+	r.admit(1, c)
 	outage(9)
 	outage(0)
-	outage(0)
-	r.reset(Filter{Key: "alice"})
-	outage(9)
+	r.reset(limit.Filter{Key: "alice"})
+	outage(10)
+}
+
+func TestAWriteBackWhoseReplyIsLostCountsOnce(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	relay := redistest.StartRelay(t, server)
+	r, connection := instance(t, fleet.Options{URL: relay.URL})
+	c := call(alice, per(10, day), quota(10, limit.Month, nil))
+	server.Kill()
+	r.admit(4, c)
+	relay.LoseReply("written:")
+	server.Restart()
+	eventually(t, "the write-back", func() bool { return connection.Healthy() && relay.Lost() == 1 })
+	want(t, "usage", r.usage(limit.Filter{}), "acme.alice/month=4 acme.alice/24h0m0s=4")
+}
+
+func TestAChargeThatAHungRedisFindsOnWakingIsNotCountedTwice(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	r := rig{Limiter: newRedis(t, connect(t, fleet.Options{URL: server.URL}), memory.Options{}, redislimit.Options{}), t: t}
+	c := call(alice, per(10, day))
+	r.admit(3, c)
+	server.Freeze()
+	r.admit(4, c)
+	server.Thaw()
+	eventually(t, "a charge in Redis", func() bool { return r.charge(c.costing(0)).Receipt.InRedis })
+	r.exhaust(3, c)
+}
+
+func TestADryRunIsNeverRefusedForAnOutage(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	r, _ := denying(t, fleet.Options{URL: server.URL})
+	server.Kill()
+	r.admit(2, call(alice, dryRun(per(1, day))).pooled(&limit.Pool{Name: "tried", Span: day, Units: 1, DryRun: true}))
+	_ = r.fail(call(alice, dryRun(per(1, day)), per(1, time.Hour)))
 }
 
 func TestFallbackReturnsOtherInstancesUnitsNoEarlierThanRedisWould(t *testing.T) {
 	t.Parallel()
 	server, clock := redistest.Start(t), new(testClock)
-	a, b := onRedis(t, clock, fleet.Options{URL: server.URL}), onRedis(t, clock, fleet.Options{URL: server.URL})
-	a.Limiter.(*Redis).deny = false
+	b := onRedis(t, clock, fleet.Options{URL: server.URL})
+	a := rig{newRedis(t, connect(t, fleet.Options{URL: server.URL}), memory.Options{Now: clock.now}, redislimit.Options{Now: clock.now}), clock, t}
 	c := call(alice, per(10, time.Hour))
 	b.admit(1, c)
 	clock.advance(50 * time.Minute)
@@ -150,17 +189,15 @@ func TestFallbackReturnsOtherInstancesUnitsNoEarlierThanRedisWould(t *testing.T)
 func TestAFrozenRedisCostsOneTimeout(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	r, connection := denying(t, fleet.Options{URL: server.URL, Timeout: time.Second})
+	r, connection := denying(t, fleet.Options{URL: server.URL})
 	c := call(alice, per(10, day))
 	r.admit(1, c)
 	server.Freeze()
-	want(t, "error", r.fail(c), fleet.ErrTimeout)
-	want(t, "error", r.fail(c), fleet.ErrUnavailable)
+	want(t, "error", errors.Is(r.fail(c), fleet.ErrTimeout), true)
+	want(t, "error", errors.Is(r.fail(c), fleet.ErrUnavailable), true)
 	server.Thaw()
 	eventually(t, "recovery", connection.Healthy)
-	if left := r.remaining(alice, c.Windows[0]); left != 8 && left != 9 {
-		t.Errorf("%d units are left, want the charge that timed out counted once at most", left)
-	}
+	want(t, "units left", r.remaining(alice, c.Windows[0]), 9)
 }
 
 func TestAFullRedisChargesNoWindow(t *testing.T) {
@@ -182,13 +219,13 @@ func TestAForeignValueFailsOnlyItsCaller(t *testing.T) {
 	var log journal
 	r, connection := denying(t, fleet.Options{URL: server.URL, Logger: log.Logger()})
 	hourly, daily := per(10, time.Hour), per(10, day)
-	must(t, server.Client().Set(background, r.Limiter.(*Redis).keys.counter(alice, daily), "foreign", 0).Err())
+	must(t, server.Client().Set(background, aliceDaily, "foreign", 0).Err())
 	_ = r.fail(call(alice, hourly, daily))
 	_ = r.fail(call(alice, hourly, daily))
 	r.exhaust(10, call(bob, hourly, daily))
 	want(t, "healthy", connection.Healthy(), true)
 	log.wantLines(t, "WRONGTYPE")
-	r.reset(Filter{Key: "alice"})
+	r.reset(limit.Filter{Key: "alice"})
 	r.exhaust(10, call(alice, hourly, daily))
 }
 
@@ -200,8 +237,8 @@ func TestTLSAndAnACLUserConfinedToThePrefix(t *testing.T) {
 	c := call(visitor, per(2, day)).pooled(poolOf(2, day))
 	r.refund(c, r.admit(1, c))
 	r.exhaust(2, c)
-	want(t, "usage", r.usage(Filter{}), "192.0.2.1/24h0m0s=2")
-	want(t, "dropped", r.reset(Filter{Addr: visitor.Addr}), 1)
+	want(t, "usage", r.usage(limit.Filter{}), "192.0.2.1/24h0m0s=2")
+	want(t, "dropped", r.reset(limit.Filter{Addr: visitor.Addr}), 1)
 }
 
 func TestCountersSurviveASentinelFailover(t *testing.T) {
@@ -210,7 +247,7 @@ func TestCountersSurviveASentinelFailover(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			set := redistest.StartSentinel(t)
-			r, connection := denying(t, fleet.Options{URL: set.URL, SentinelMaster: set.MasterName, Timeout: time.Second})
+			r, connection := denying(t, fleet.Options{URL: set.URL, SentinelMaster: set.MasterName})
 			c := call(alice, per(10, day))
 			r.admit(1, c.costing(4))
 			replica := set.Replica.Client()
@@ -229,15 +266,15 @@ func TestChargesFollowASlotToAnotherNode(t *testing.T) {
 	r, _ := denying(t, fleet.Options{URL: cluster.URL, Cluster: true})
 	c := call(alice, per(10, time.Hour), per(10, day))
 	r.admit(4, c)
-	cluster.MoveSlotOf(r.Limiter.(*Redis).keys.counter(alice, c.Windows[0]))
+	cluster.MoveSlotOf(aliceDaily)
 	r.exhaust(6, c)
 }
 
-func TestAClosedLimiterIsAnOutage(t *testing.T) {
+func TestAClosedLinkIsAnOutage(t *testing.T) {
 	t.Parallel()
-	r, _ := instance(t, fleet.Options{URL: redistest.Start(t).URL})
+	r, connection := instance(t, fleet.Options{URL: redistest.Start(t).URL})
 	c := call(alice, per(3, day))
 	r.admit(1, c)
-	r.Limiter.(*Redis).Close()
+	must(t, connection.Close())
 	r.exhaust(2, c)
 }

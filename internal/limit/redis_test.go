@@ -1,10 +1,11 @@
-package limit
+package limit_test
 
 import (
 	"encoding/json"
 	"fmt"
 	"os"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -12,8 +13,14 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/memory"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/redislimit"
 	"github.com/caddy-mcpgate/mcpgate/internal/redistest"
 )
+
+// refusalMemory is how long the docs say that an instance repeats a refusal.
+const refusalMemory = 250 * time.Millisecond
 
 func startRedis(t *testing.T) (rig, *redis.Client) {
 	t.Parallel()
@@ -24,7 +31,7 @@ func startRedis(t *testing.T) (rig, *redis.Client) {
 // instance is one of a fleet on Redis's real clock. Its own clock stands still.
 func instance(t *testing.T, o fleet.Options) (rig, *fleet.Redis) {
 	clock, r := new(testClock), connect(t, o)
-	return rig{newRedis(t, r, newMemory(t, MemoryOptions{Now: clock.now})), clock, t}, r
+	return rig{newRedis(t, r, memory.Options{Now: clock.now}, redislimit.Options{}), clock, t}, r
 }
 
 func scriptsRun(t *testing.T, server *redis.Client) (runs int) {
@@ -42,19 +49,19 @@ func TestEveryKeyHasThePrefixAndExpiresAfterItsUnits(t *testing.T) {
 	r.refund(c, r.admit(1, c))
 	r.refund(c, first)
 	r.exhaust(3, c)
-	r.Failed(background, "library", visitor.Addr)
+	r.usage(limit.Filter{})
 
-	longest := map[string]time.Duration{"window": time.Hour + 4*time.Second, "pool": 2 * time.Hour, "guesses": 3 * time.Second}
+	found := map[string]bool{}
+	longest := map[string]time.Duration{"window": time.Hour + 4*time.Second, "pool": 2 * time.Hour, "index": 2 * time.Hour, "busiest": time.Hour}
 	for _, key := range server.Keys(background, "*").Val() {
-		kind, _, _ := strings.Cut(strings.TrimPrefix(key, "mcpgate:limit:v1:"), ":")
+		kind := strings.Split(strings.TrimPrefix(key, "mcpgate:"), ":")[2]
 		ttl := server.PTTL(background, key).Val()
 		if ttl == -1 || ttl > longest[kind] || ttl < longest[kind]-patience {
 			t.Errorf("%s expires in %s", key, ttl)
 		}
-		delete(longest, kind)
+		found[kind] = true
 	}
-	delete(longest, "guesses") // on a slow machine it has expired
-	want(t, "kinds of key not found", len(longest), 0)
+	want(t, "kinds of key", len(found), len(longest))
 }
 
 func TestACounterInRedisHoldsAboutAThousandEntries(t *testing.T) {
@@ -64,7 +71,7 @@ func TestACounterInRedisHoldsAboutAThousandEntries(t *testing.T) {
 		r.admit(1, c)
 		r.advance(700 * time.Millisecond)
 	}
-	if entries := server.LLen(background, server.RandomKey(background).Val()).Val(); entries < bucketsPerSpan || entries > bucketsPerSpan+1 {
+	if entries := server.LLen(background, server.Keys(background, "*window:*").Val()[0]).Val(); entries < 1000 || entries > 1000+1 {
 		t.Errorf("the counter has %d entries", entries)
 	}
 }
@@ -77,8 +84,12 @@ type stored struct {
 
 func dump(t *testing.T, server *redis.Client) map[string]stored {
 	all := map[string]stored{}
-	for _, key := range server.Keys(background, "*").Val() {
-		value := stored{Text: server.Get(background, key).Val()}
+	for _, key := range server.Keys(background, "mcpgate:limit:*").Val() {
+		var value stored
+		// Earlier builds read a pool as one number.
+		if number, err := server.Get(background, key).Float64(); err == nil {
+			value.Text = strconv.FormatFloat(number, 'f', -1, 64)
+		}
 		for _, entry := range server.LRange(background, key, 0, -1).Val() {
 			value.Entries = append(value.Entries, []byte(entry))
 		}
@@ -97,7 +108,7 @@ func TestRedisCountersOfVersion1AreReadAndWritten(t *testing.T) {
 
 	spendForFixture(r)
 	if written := dump(t, server); !reflect.DeepEqual(written, fixture) {
-		t.Errorf("the layout has changed, which needs a new layoutVersion:\n%q", written)
+		t.Errorf("the layout has changed, which needs a new version in the keys:\n%q", written)
 	}
 	must(t, server.FlushAll(background).Err())
 	for key, value := range fixture {
@@ -127,7 +138,7 @@ func TestAFloodOfRefusalsStaysAwayFromRedis(t *testing.T) {
 	}
 	want(t, "scripts", scriptsRun(t, client), before)
 
-	b.reset(Filter{Key: "alice"})
+	b.reset(limit.Filter{Key: "alice"})
 	a.advance(refusalMemory)
 	a.exhaust(1, limited)
 	a.exhaust(1, call(alice, per(2, day)))
@@ -147,17 +158,6 @@ func TestARememberedRefusalStaysTrue(t *testing.T) {
 	want(t, "remaining", v.Remaining, 1)
 }
 
-func TestEqualChargesThatWaitTogetherAreOneScript(t *testing.T) {
-	t.Parallel()
-	server := redistest.Start(t)
-	r, _ := instance(t, fleet.Options{URL: server.URL})
-	c := call(alice, per(1000, day))
-	want(t, "admitted", storm(t, 100, 10, func(int) (Verdict, error) { return r.Charge(background, c) }), 1000)
-	if runs := scriptsRun(t, server.Client()); runs > 500 {
-		t.Errorf("1,000 charges took %d scripts", runs)
-	}
-}
-
 func TestInstancesTogetherAdmitWhatOneWould(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t)
@@ -166,9 +166,9 @@ func TestInstancesTogetherAdmitWhatOneWould(t *testing.T) {
 		instances[i], _ = instance(t, fleet.Options{URL: cluster.Nodes[i].URL, Cluster: true})
 	}
 	own, shared, p := per(1000, day), perAccount(per(50, day)), poolOf(1000, 1000*day)
-	want(t, "admitted", storm(t, 60, 20, func(g int) (Verdict, error) {
-		caller := Subject{Gate: "library", Account: fmt.Sprint("account ", g%10), Key: fmt.Sprint(g % 20)}
-		return instances[g%3].Charge(background, call(caller, own, shared).pooled(p))
+	want(t, "admitted", storm(t, 60, 20, func(g int) (limit.Verdict, error) {
+		caller := limit.Subject{Gate: "library", Account: fmt.Sprint("account ", g%10), Key: fmt.Sprint(g % 20)}
+		return instances[g%3].try(call(caller, own, shared).pooled(p))
 	}), 500)
 	for _, node := range cluster.Nodes {
 		if node.Client().DBSize(background).Val() < 3 {

@@ -1,90 +1,76 @@
-package limit
+package limit_test
 
 import (
 	"context"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/memory"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/redislimit"
 	"github.com/caddy-mcpgate/mcpgate/internal/logtest"
 	"github.com/caddy-mcpgate/mcpgate/internal/redistest"
 )
 
 const (
 	day = 24 * time.Hour
-	// patience is a timeout that a loaded machine does not reach.
+	// patience is how long a test waits for something that must happen.
 	patience = 90 * time.Second
 )
 
 var (
 	epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
-	alice      = Subject{Gate: "library", Account: "acme", Key: "alice"}
-	bob        = Subject{Gate: "library", Account: "acme", Key: "bob"}
-	carol      = Subject{Gate: "library", Account: "other", Key: "carol"}
+	alice      = limit.Subject{Gate: "library", Account: "acme", Key: "alice"}
+	bob        = limit.Subject{Gate: "library", Account: "acme", Key: "bob"}
+	carol      = limit.Subject{Gate: "library", Account: "other", Key: "carol"}
 	visitor    = from("192.0.2.1")
 	background = context.Background()
 )
 
-func from(addr string) Subject { return Subject{Gate: "library", Addr: netip.MustParseAddr(addr)} }
+func from(addr string) limit.Subject {
+	return limit.Subject{Gate: "library", Addr: netip.MustParseAddr(addr)}
+}
 
 // numbered returns the nth of many keyless callers.
-func numbered(n int) Subject {
-	return Subject{Gate: "library", Addr: netip.AddrFrom4([4]byte{10, byte(n >> 16), byte(n >> 8), byte(n)})}
+func numbered(n int) limit.Subject {
+	return limit.Subject{Gate: "library", Addr: netip.AddrFrom4([4]byte{10, byte(n >> 16), byte(n >> 8), byte(n)})}
 }
 
-func per(units int64, span time.Duration) *Window {
-	return &Window{Name: span.String(), Span: span, Units: units}
+func per(units int64, span time.Duration) *limit.Window {
+	return &limit.Window{Name: span.String(), Span: span, Units: units}
 }
 
-func perAccount(w *Window) *Window { w.PerAccount = true; return w }
-func dryRun(w *Window) *Window     { w.DryRun = true; return w }
+func perAccount(w *limit.Window) *limit.Window { w.PerAccount = true; return w }
+func dryRun(w *limit.Window) *limit.Window     { w.DryRun = true; return w }
 
-func poolOf(units int64, span time.Duration) *Pool {
-	return &Pool{Name: span.String(), Span: span, Units: units}
+func poolOf(units int64, span time.Duration) *limit.Pool {
+	return &limit.Pool{Name: span.String(), Span: span, Units: units}
 }
 
-func call(s Subject, windows ...*Window) Charge {
-	return Charge{Subject: s, Tier: "free", Cost: 1, Windows: windows}
+func call(s limit.Subject, windows ...*limit.Window) charge {
+	return charge{Subject: s, Tier: "free", Cost: 1, Windows: windows}
 }
 
-func (c Charge) costing(cost int64) Charge { c.Cost = cost; return c }
-func (c Charge) pooled(p *Pool) Charge     { c.Pool = p; return c }
+// charge is a limit.Charge that can be varied in a chain of calls.
+type charge limit.Charge
 
-// testClock moves only when told to. As a go-redis hook it is Redis's clock too:
-// scripts are sent with the time written in place of their call of TIME.
+func (c charge) costing(cost int64) charge   { c.Cost = cost; return c }
+func (c charge) pooled(p *limit.Pool) charge { c.Pool = p; return c }
+
+func (r rig) try(c charge) (limit.Verdict, error) { return r.Charge(background, limit.Charge(c)) }
+
+// testClock moves only when told to.
 type testClock struct{ elapsed atomic.Int64 }
 
 func (c *testClock) now() time.Time          { return epoch.Add(time.Duration(c.elapsed.Load())) }
 func (c *testClock) advance(d time.Duration) { c.elapsed.Add(int64(d)) }
-
-var timeCall = regexp.MustCompile(`redis\.call\(.TIME.\)`)
-
-func (c *testClock) DialHook(next redis.DialHook) redis.DialHook          { return next }
-func (c *testClock) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
-func (c *testClock) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, commands []redis.Cmder) error {
-		now := fmt.Sprintf("{%d, %d}", c.now().Unix(), c.now().Nanosecond()/1000)
-		for _, command := range commands {
-			args := command.Args()
-			if args[0] == "evalsha" && args[1] == chargeHash {
-				args[0], args[1] = "eval", chargeSource
-			}
-			if args[0] == "eval" {
-				args[1] = timeCall.ReplaceAllLiteralString(args[1].(string), now)
-			}
-		}
-		return next(ctx, commands)
-	}
-}
 
 // tester is the part of testing.T that rapid.T has too.
 type tester interface {
@@ -95,45 +81,40 @@ type tester interface {
 
 // rig is a limiter under test.
 type rig struct {
-	Limiter
+	limit.Limiter
 	*testClock
 	t tester
 }
 
-func newMemory(t tester, o MemoryOptions) *Memory {
-	m := NewMemory(o)
+func newMemory(t tester, o memory.Options) *memory.Limiter {
+	m := memory.New(o)
 	t.Cleanup(m.Close)
 	return m
 }
 
 func onMemory(t tester, clock *testClock) rig {
-	return rig{newMemory(t, MemoryOptions{Now: clock.now}), clock, t}
+	return rig{newMemory(t, memory.Options{Now: clock.now}), clock, t}
 }
 
 func connect(t tester, o fleet.Options) *fleet.Redis {
 	t.Helper()
-	if o.Timeout == 0 {
-		o.Timeout = patience
-	}
 	r, err := fleet.New(o)
 	must(t, err)
 	t.Cleanup(func() { _ = r.Close() })
 	return r
 }
 
-func newRedis(t tester, r *fleet.Redis, fallback *Memory) *Redis {
-	l := NewRedis(r, fallback)
+func newRedis(t tester, link *fleet.Redis, local memory.Options, o redislimit.Options) *redislimit.Limiter {
+	fallback := redislimit.NewFallback(local)
+	t.Cleanup(fallback.Close)
+	l := redislimit.New(link, fallback, o)
 	t.Cleanup(l.Close)
 	return l
 }
 
-// onRedis has no fallback to hide a failure.
+// onRedis denies, so that no fallback hides a failure.
 func onRedis(t tester, clock *testClock, o fleet.Options) rig {
-	r := connect(t, o)
-	r.Client().AddHook(clock)
-	l := newRedis(t, r, newMemory(t, MemoryOptions{Now: clock.now}))
-	l.deny = true
-	return rig{l, clock, t}
+	return rig{newRedis(t, connect(t, o), memory.Options{Now: clock.now}, redislimit.Options{Deny: true, Now: clock.now}), clock, t}
 }
 
 var prefixes atomic.Int64
@@ -192,15 +173,15 @@ func eventually(t tester, what string, done func() bool) {
 	}
 }
 
-func (r rig) charge(c Charge) Verdict {
+func (r rig) charge(c charge) limit.Verdict {
 	r.t.Helper()
-	v, err := r.Charge(background, c)
+	v, err := r.try(c)
 	must(r.t, err)
 	return v
 }
 
 // admit makes a charge n times, and returns the last verdict.
-func (r rig) admit(n int, c Charge) (v Verdict) {
+func (r rig) admit(n int, c charge) (v limit.Verdict) {
 	r.t.Helper()
 	for i := range n {
 		if v = r.charge(c); !v.Admitted() {
@@ -210,7 +191,7 @@ func (r rig) admit(n int, c Charge) (v Verdict) {
 	return v
 }
 
-func (r rig) refuse(c Charge) Verdict {
+func (r rig) refuse(c charge) limit.Verdict {
 	r.t.Helper()
 	v := r.charge(c)
 	if v.Admitted() {
@@ -220,25 +201,25 @@ func (r rig) refuse(c Charge) Verdict {
 }
 
 // exhaust wants a charge to pass exactly n more times, and returns its refusal.
-func (r rig) exhaust(n int, c Charge) Verdict {
+func (r rig) exhaust(n int, c charge) limit.Verdict {
 	r.t.Helper()
 	r.admit(n, c)
 	return r.refuse(c)
 }
 
-func (r rig) refund(c Charge, v Verdict) Verdict {
+func (r rig) refund(c charge, v limit.Verdict) limit.Verdict {
 	r.t.Helper()
-	v, err := r.Refund(background, c, v)
+	v, err := r.Refund(background, limit.Charge(c), v)
 	must(r.t, err)
 	return v
 }
 
-func (r rig) remaining(s Subject, w *Window) int64 {
+func (r rig) remaining(s limit.Subject, w *limit.Window) int64 {
 	r.t.Helper()
 	return r.admit(1, call(s, w).costing(0)).Remaining
 }
 
-func (r rig) reset(f Filter) int {
+func (r rig) reset(f limit.Filter) int {
 	r.t.Helper()
 	dropped, err := r.Reset(background, f)
 	must(r.t, err)
@@ -246,7 +227,7 @@ func (r rig) reset(f Filter) int {
 }
 
 // usage writes each counter as caller/window=spent.
-func (r rig) usage(f Filter) string {
+func (r rig) usage(f limit.Filter) string {
 	r.t.Helper()
 	counters, err := r.Usage(background, f)
 	must(r.t, err)
@@ -262,14 +243,14 @@ func (r rig) usage(f Filter) string {
 }
 
 // storm makes charges from many goroutines, and returns how many were admitted.
-func storm(t testing.TB, goroutines, each int, charge func(goroutine int) (Verdict, error)) int {
+func storm(t testing.TB, goroutines, each int, try func(goroutine int) (limit.Verdict, error)) int {
 	t.Helper()
 	var admitted atomic.Int64
 	var all sync.WaitGroup
 	for g := range goroutines {
 		all.Go(func() {
 			for range each {
-				v, err := charge(g)
+				v, err := try(g)
 				if err != nil {
 					t.Error(err)
 					return

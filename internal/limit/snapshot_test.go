@@ -1,4 +1,4 @@
-package limit
+package limit_test
 
 import (
 	"bytes"
@@ -12,6 +12,16 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/memory"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit/snapshot"
+)
+
+const (
+	snapshotFolder = "mcp_gate/counters"
+	saveInterval   = 3 * time.Second
+	tidyInterval   = time.Hour
 )
 
 // shelf is a Storage in memory. The tests of the built Caddy use the real one.
@@ -73,23 +83,26 @@ func (s *shelf) only(t *testing.T) (key string, value []byte) {
 // process is one life of a limiter on a storage.
 type process struct {
 	rig
-	snapshots *Snapshots
+	snapshots *snapshot.Keeper
 	log       *journal
+	storage   *shelf
+	stop      func()
 }
 
-func boot(t *testing.T, clock *testClock, storage Storage) process {
+func boot(t *testing.T, clock *testClock, storage *shelf) process {
 	clock.advance(time.Second)
-	p := process{rig: onMemory(t, clock), log: new(journal)}
-	p.snapshots = NewSnapshots(p.Limiter.(*Memory), storage, p.log.Logger())
+	p := process{rig: onMemory(t, clock), log: new(journal), storage: storage}
+	p.snapshots = snapshot.New(p.Limiter.(*memory.Limiter), storage, p.log.Logger())
 	p.snapshots.Restore(background)
 	p.snapshots.Start()
-	t.Cleanup(p.snapshots.Close)
+	p.stop = sync.OnceFunc(p.snapshots.Close)
+	t.Cleanup(p.stop)
 	return p
 }
 
 func (p process) restart(t *testing.T) process {
-	p.snapshots.Close()
-	return boot(t, p.testClock, p.snapshots.storage)
+	p.stop()
+	return boot(t, p.testClock, p.storage)
 }
 
 func TestRestartsKeepWhatWasSpentAndCountItOnce(t *testing.T) {
@@ -116,8 +129,8 @@ func TestTwoInstancesOnOneStorageKeepBothCounts(t *testing.T) {
 	a.admit(1, call(alice, w))
 	b.admit(2, call(alice, w))
 	b.admit(4, call(bob, w))
-	a.snapshots.Close()
-	want(t, "usage", b.restart(t).usage(Filter{}), "acme.bob/24h0m0s=4 acme.alice/24h0m0s=3")
+	a.stop()
+	want(t, "usage", b.restart(t).usage(limit.Filter{}), "acme.bob/24h0m0s=4 acme.alice/24h0m0s=3")
 }
 
 func TestAResetOutlivesRestarts(t *testing.T) {
@@ -127,12 +140,12 @@ func TestAResetOutlivesRestarts(t *testing.T) {
 	p.admit(5, call(visitor, w))
 	p.admit(5, call(carol, w))
 	p = p.restart(t)
-	p.reset(Filter{Key: "alice"})
-	p.reset(Filter{Addr: visitor.Addr})
+	p.reset(limit.Filter{Key: "alice"})
+	p.reset(limit.Filter{Addr: visitor.Addr})
 	p.admit(1, call(alice, w))
 	for range 2 {
 		p = p.restart(t)
-		want(t, "usage", p.usage(Filter{}), "other.carol/24h0m0s=5 acme.alice/24h0m0s=1")
+		want(t, "usage", p.usage(limit.Filter{}), "other.carol/24h0m0s=5 acme.alice/24h0m0s=1")
 	}
 }
 
@@ -149,7 +162,7 @@ func TestChangesAreSavedEveryFewSecondsAndExpiredFilesGo(t *testing.T) {
 			synctest.Wait()
 			want(t, "writes", storage.writes, writes)
 		}
-		want(t, "usage after a crash", boot(t, p.testClock, storage).usage(Filter{}), "acme.alice/1h0m0s=2")
+		want(t, "usage after a crash", boot(t, p.testClock, storage).usage(limit.Filter{}), "acme.alice/1h0m0s=2")
 		p.advance(time.Hour)
 		time.Sleep(tidyInterval)
 		synctest.Wait()
@@ -167,7 +180,7 @@ func TestABrokenStorageIsOneWarningEachWay(t *testing.T) {
 		storage.mu.Lock()
 		storage.broken = nil
 		storage.mu.Unlock()
-		want(t, "usage", p.restart(t).usage(Filter{}), "acme.alice/24h0m0s=1")
+		want(t, "usage", p.restart(t).usage(limit.Filter{}), "acme.alice/24h0m0s=1")
 		p.log.wantLines(t, "cannot list", "read-only file system", "saved again")
 	})
 }
@@ -175,8 +188,8 @@ func TestABrokenStorageIsOneWarningEachWay(t *testing.T) {
 func TestADamagedSnapshotIsAWarningAndTheOthersCount(t *testing.T) {
 	p := boot(t, new(testClock), newShelf())
 	p.admit(1, call(alice, per(10, day)))
-	p.snapshots.Close()
-	key, good := p.snapshots.storage.(*shelf).only(t)
+	p.stop()
+	key, good := p.storage.only(t)
 	flipped := bytes.Clone(good)
 	flipped[len(flipped)/2] ^= 1
 	for name, test := range map[string]struct {
@@ -196,14 +209,14 @@ func TestADamagedSnapshotIsAWarningAndTheOthersCount(t *testing.T) {
 			storage.files = map[string][]byte{key: good, snapshotFolder + "/twin-1-9999999999": test.data, snapshotFolder + "/.tmp123": nil}
 			next := boot(t, p.testClock, storage)
 			next.log.wantLines(t, test.warning)
-			want(t, "usage", next.usage(Filter{}), "acme.alice/24h0m0s=1")
+			want(t, "usage", next.usage(limit.Filter{}), "acme.alice/24h0m0s=1")
 		})
 	}
 }
 
 func TestOnlyAStartedSnapshotterWrites(t *testing.T) {
 	storage, r := newShelf(), onMemory(t, new(testClock))
-	snapshots := NewSnapshots(r.Limiter.(*Memory), storage, nil)
+	snapshots := snapshot.New(r.Limiter.(*memory.Limiter), storage, nil)
 	snapshots.Restore(background)
 	r.admit(1, call(alice, per(10, day)))
 	snapshots.Close()
@@ -222,12 +235,12 @@ func spendForFixture(r rig) {
 	r.admit(2, call(bob, daily))
 	r.admit(2, call(visitor, hourly).pooled(poolOf(3, 30*day)))
 	r.admit(4, call(from("2001:db8::1"), per(4, time.Hour)))
-	r.admit(1, call(Subject{Gate: "library", Account: "dana", Key: "https://id.example", KeyOnly: true}, daily))
+	r.admit(1, call(limit.Subject{Gate: "library", Account: "dana", Key: "https://id.example", KeyOnly: true}, daily))
 }
 
 func wantFixture(t *testing.T, r rig) {
 	t.Helper()
-	want(t, "usage", r.usage(Filter{}), fixtureUsage)
+	want(t, "usage", r.usage(limit.Filter{}), fixtureUsage)
 	want(t, "wait", r.refuse(call(alice, per(3, time.Hour))).RetryAfter, time.Hour-r.now().Sub(epoch))
 	r.exhaust(1, call(carol).pooled(poolOf(3, 30*day)))
 }

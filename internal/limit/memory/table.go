@@ -1,4 +1,4 @@
-package limit
+package memory
 
 import (
 	"encoding/binary"
@@ -10,36 +10,39 @@ import (
 	"sync"
 	"unique"
 
-	"golang.org/x/time/rate"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 )
 
 // shardsPerGate leaves the maps of a full table just short of doubling, which
 // saves a fifth of its memory.
 const shardsPerGate = 320
 
-// address is an IPv6 address's /64, or an IPv4 address inside 0:ffff::/32,
+// Address is a caller's address in 8 bytes, and is stored so in snapshots. It is
+// an IPv6 address's /64, or an IPv4 address inside 0:ffff::/32,
 // which IPv6 reserves.
-type address uint64
+type Address uint64
 
 const (
-	ipv4Block address = 0xffff << 32
+	ipv4Block Address = 0xffff << 32
 	// overflow, in reserved space too, stands for the addresses that are not told
 	// apart: those that found the table full, and callers that have none.
-	overflow address = 1
+	overflow Address = 1
 )
 
-func addressOf(addr netip.Addr) address {
+// AddressOf packs an address.
+func AddressOf(addr netip.Addr) Address {
 	bytes := addr.As16()
 	switch {
 	case !addr.IsValid():
 		return overflow
 	case addr.Unmap().Is4():
-		return ipv4Block | address(binary.BigEndian.Uint32(bytes[12:]))
+		return ipv4Block | Address(binary.BigEndian.Uint32(bytes[12:]))
 	}
-	return address(binary.BigEndian.Uint64(bytes[:]))
+	return Address(binary.BigEndian.Uint64(bytes[:]))
 }
 
-func (a address) addr() netip.Addr {
+// Addr unpacks an address.
+func (a Address) Addr() netip.Addr {
 	var bytes [16]byte
 	binary.BigEndian.PutUint64(bytes[:], uint64(a))
 	switch {
@@ -60,16 +63,14 @@ type table struct {
 
 var seed = maphash.MakeSeed()
 
-// hash is the same for all of an account's keys, so that one lock covers a
+// shard is the same for all of an account's keys, so that one lock covers a
 // charge to both a key and its account.
-func (s *Subject) hash() uint64 {
+func (t *table) shard(s *limit.Subject) *shard {
 	if s.Account != "" {
-		return maphash.String(seed, s.Account)
+		return &t.shards[maphash.String(seed, s.Account)%shardsPerGate]
 	}
-	return maphash.Comparable(seed, addressOf(s.Addr))
+	return &t.shards[maphash.Comparable(seed, AddressOf(s.Addr))%shardsPerGate]
 }
-
-func (t *table) shard(s *Subject) *shard { return &t.shards[s.hash()%shardsPerGate] }
 
 // name identifies a key, or an account if key is empty.
 type name struct {
@@ -79,26 +80,30 @@ type name struct {
 
 type shard struct {
 	mu        sync.Mutex
-	addresses callers[address]
+	addresses callers[Address]
 	names     callers[name]
-	guesses   map[address]*rate.Limiter
 	// sweepAt is no later than the time at which the first counter empties.
 	sweepAt micros
-	// changed is set by whatever a snapshot should hold.
+	// changed is set by every change that a snapshot should hold.
 	changed bool
 }
 
-func (s *Subject) nameFor(w *Window) name { return name{s.Account, s.keyFor(w), s.KeyOnly} }
-
-// getLocked returns all the counters of whoever holds a subject's window.
-func (sh *shard) getLocked(s *Subject, w *Window) []counter {
-	if s.Account == "" {
-		return sh.addresses.counters[addressOf(s.Addr)]
-	}
-	return sh.names.counters[s.nameFor(w)]
+func nameOf(s *limit.Subject, w *limit.Window) name {
+	return name{s.Account, s.Holder(w).Key, s.KeyOnly}
 }
 
-func find(counters []counter, w *Window) *counter {
+// getLocked returns all the counters of whoever holds a subject's window.
+func (sh *shard) getLocked(s *limit.Subject, w *limit.Window) []counter {
+	if s.Account == "" {
+		return sh.addresses.counters[AddressOf(s.Addr)]
+	}
+	return sh.names.counters[nameOf(s, w)]
+}
+
+// findLocked returns a subject's counter for a window, or nil. The pointer is
+// good until the subject gets another counter.
+func (sh *shard) findLocked(s *limit.Subject, w *limit.Window) *counter {
+	counters := sh.getLocked(s, w)
 	for i := range counters {
 		if counters[i].label.Value().counts(w) {
 			return &counters[i]
@@ -107,22 +112,18 @@ func find(counters []counter, w *Window) *counter {
 	return nil
 }
 
-// findLocked returns a subject's counter for a window, or nil. The pointer is
-// good until the subject gets another counter.
-func (sh *shard) findLocked(s *Subject, w *Window) *counter { return find(sh.getLocked(s, w), w) }
-
 // createLocked adds an empty counter, and reports whether its holder is new. A
 // new holder gets room for that many counters.
-func (sh *shard) createLocked(s *Subject, w *Window, tier string, room int) (c *counter, isNew bool) {
+func (sh *shard) createLocked(s *limit.Subject, w *limit.Window, tier string, room int) (c *counter, isNew bool) {
 	counters := sh.getLocked(s, w)
 	if isNew = counters == nil; isNew {
 		counters = make([]counter, 0, room)
 	}
 	counters = append(counters, counter{label: unique.Make(labelOf(w, tier))})
 	if s.Account == "" {
-		sh.addresses.put(addressOf(s.Addr), counters)
+		sh.addresses.put(AddressOf(s.Addr), counters)
 	} else {
-		sh.names.put(s.nameFor(w), counters)
+		sh.names.put(nameOf(s, w), counters)
 	}
 	sh.sweepAt = 0
 	return &counters[len(counters)-1], isNew
@@ -130,11 +131,11 @@ func (sh *shard) createLocked(s *Subject, w *Window, tier string, room int) (c *
 
 // pruneLocked shows every counter to keep, and drops those that it rejects. It
 // returns how many callers are gone.
-func (sh *shard) pruneLocked(gate string, keep func(Subject, *counter) bool) int {
-	return sh.addresses.prune(func(a address, c *counter) bool {
-		return keep(Subject{Gate: gate, Addr: a.addr()}, c)
+func (sh *shard) pruneLocked(gate string, keep func(limit.Subject, *counter) bool) int {
+	return sh.addresses.prune(func(a Address, c *counter) bool {
+		return keep(limit.Subject{Gate: gate, Addr: a.Addr()}, c)
 	}) + sh.names.prune(func(n name, c *counter) bool {
-		return keep(Subject{Gate: gate, Account: n.account, Key: n.key, KeyOnly: n.keyOnly}, c)
+		return keep(limit.Subject{Gate: gate, Account: n.account, Key: n.key, KeyOnly: n.keyOnly}, c)
 	})
 }
 

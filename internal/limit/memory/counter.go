@@ -1,9 +1,11 @@
-package limit
+package memory
 
 import (
 	"slices"
 	"time"
 	"unique"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 )
 
 // bucketsPerSpan bounds both a counter's entries and how late a unit returns.
@@ -16,21 +18,29 @@ type entry struct {
 	units int64
 }
 
-// label is what many counters have in common, and is held once.
+// label is what many counters have in common, and is held once for all of them.
 type label struct {
-	Window     string
-	Span       time.Duration
-	PerAccount bool
-	Tier       string
+	window     string
+	span       time.Duration
+	period     limit.Period
+	zone       *time.Location
+	perAccount bool
+	tier       string
 }
 
-func labelOf(w *Window, tier string) label { return label{w.Name, w.Span, w.PerAccount, tier} }
-
-func (l label) counts(w *Window) bool {
-	return l.Span == w.Span && l.PerAccount == w.PerAccount && l.Window == w.Name
+func labelOf(w *limit.Window, tier string) label {
+	return label{w.Name, w.Span, w.Period, w.Zone, w.PerAccount, tier}
 }
 
-// counter is a sliding window's entries in order of time. Most callers are seen
+func (l label) counts(w *limit.Window) bool {
+	return l.span == w.Span && l.perAccount == w.PerAccount && l.window == w.Name
+}
+
+func (l label) asWindow() limit.Window {
+	return limit.Window{Name: l.window, Span: l.span, Period: l.period, Zone: l.zone, PerAccount: l.perAccount}
+}
+
+// counter is a window's entries in order of time. Most callers are seen
 // once, so the newest entry is inline and the whole is 32 bytes. charge.lua is
 // the same structure in Redis.
 type counter struct {
@@ -44,10 +54,22 @@ type history struct {
 	units   int64
 }
 
-func (c *counter) span() micros { return toMicros(c.label.Value().Span) }
+// expiry returns when the units that were spent at a time come back.
+func (c *counter) expiry(spent micros) micros {
+	l := c.label.Value()
+	if l.period == "" {
+		return spent + toMicros(l.span)
+	}
+	_, end := l.period.Bounds(spent.time(), l.zone)
+	return micros(end.UnixMicro())
+}
 
+// sameBucket reports whether two times share an entry. A quota's bucket is its whole period.
 func (c *counter) sameBucket(a, b micros) bool {
-	width := max(c.span()/bucketsPerSpan, 1)
+	if c.label.Value().period != "" {
+		return c.expiry(a) == c.expiry(b)
+	}
+	width := max(toMicros(c.label.Value().span)/bucketsPerSpan, 1)
 	start := a - a%width
 	return start <= b && b < start+width
 }
@@ -73,13 +95,12 @@ func (c *counter) entries(yield func(entry) bool) {
 	}
 }
 
-// expire drops the entries that are a span old.
+// expire drops the entries whose units have come back.
 func (c *counter) expire(now micros) {
-	cutoff := now - c.span()
-	if c.newest.at <= cutoff {
+	if c.expiry(c.newest.at) <= now {
 		c.newest, c.older = entry{}, nil
 	}
-	for c.older != nil && c.older.entries[0].at <= cutoff {
+	for c.older != nil && c.expiry(c.older.entries[0].at) <= now {
 		c.takeOlder(0, c.older.entries[0].units)
 	}
 }
@@ -89,19 +110,8 @@ func (c *counter) expire(now micros) {
 func (c *counter) until(units int64, now micros) micros {
 	for e := range c.entries {
 		if units -= e.units; units <= 0 {
-			return e.at + c.span() - now
+			return c.expiry(e.at) - now
 		}
-	}
-	return 0
-}
-
-// reset returns how long it takes for the oldest unit to come back, or 0.
-func (c *counter) reset(now micros) micros {
-	switch {
-	case c.older != nil:
-		return c.older.entries[0].at + c.span() - now
-	case c.newest.units > 0:
-		return c.newest.at + c.span() - now
 	}
 	return 0
 }
@@ -165,8 +175,9 @@ func (c *counter) takeOlder(i int, units int64) {
 	}
 }
 
-// settle makes the counter hold exactly that many units. It errs towards keeping
-// units late: those it lacks are dated now, and a surplus is taken from the oldest.
+// settle makes the counter hold exactly that many units. It is not told when they
+// were spent, so it takes the choice that returns none early: missing units are
+// dated now, and a surplus is taken from the oldest entries.
 func (c *counter) settle(units int64, now micros) {
 	for c.older != nil && c.spent() > units {
 		c.takeOlder(0, c.spent()-units)
@@ -177,3 +188,10 @@ func (c *counter) settle(units int64, now micros) {
 		c.newest.units += lacking
 	}
 }
+
+// micros is a time since 1970, or a duration, in microseconds.
+type micros int64
+
+func toMicros(d time.Duration) micros    { return micros((d + time.Microsecond - 1) / time.Microsecond) }
+func (m micros) duration() time.Duration { return time.Duration(m) * time.Microsecond }
+func (m micros) time() time.Time         { return time.UnixMicro(int64(m)) }

@@ -1,0 +1,72 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// The waits after the timeout are counted in steps, each of which ends with a look
+	// at the socket. A process that is short of processor time takes longer over a
+	// step, so it never gives up on an answer that has in fact arrived.
+	listenStep = 20 * time.Millisecond
+	// silentSteps is how long Redis has to show a sign of life: half a second.
+	silentSteps = 25
+	// slowSteps is how long one answer may take if Redis has shown one: two seconds.
+	slowSteps = 100
+)
+
+var errStuck = errors.New("one connection to Redis has stopped answering")
+
+// watchedConn tells a slow answer from a dead server. When it has waited the timeout
+// for the next byte, it asks the same server on a new connection, and goes on listening.
+//
+//   - If the answer comes, it was only slow, and nothing else happens.
+//   - If both connections stay silent, the read fails with [ErrTimeout]: an outage.
+//   - If only this one does, the read fails with errStuck, and go-redis replaces it.
+type watchedConn struct {
+	*net.TCPConn
+	timeout time.Duration
+	isAlive func(context.Context) bool
+	// subscribed is set while go-redis reads without a deadline. It does so on its
+	// subscription to a sentinel, where silence is normal.
+	subscribed atomic.Bool
+}
+
+// SetReadDeadline only notes whether there is one, since Read sets its own.
+func (c *watchedConn) SetReadDeadline(deadline time.Time) error {
+	c.subscribed.Store(deadline.IsZero())
+	return c.TCPConn.SetReadDeadline(time.Time{})
+}
+
+func (c *watchedConn) Read(p []byte) (int, error) {
+	if c.subscribed.Load() {
+		return c.TCPConn.Read(p)
+	}
+	n, err := c.readWithin(c.timeout, p)
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	var alive atomic.Bool
+	go func() { alive.Store(c.isAlive(ctx)) }()
+	for step := 1; step <= slowSteps; step++ {
+		if n, err = c.readWithin(listenStep, p); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return n, err
+		}
+		if step >= silentSteps && !alive.Load() {
+			return 0, &net.OpError{Op: "read", Net: "tcp", Addr: c.RemoteAddr(), Err: ErrTimeout}
+		}
+	}
+	return 0, &net.OpError{Op: "read", Net: "tcp", Addr: c.RemoteAddr(), Err: errStuck}
+}
+
+func (c *watchedConn) readWithin(wait time.Duration, p []byte) (int, error) {
+	_ = c.TCPConn.SetReadDeadline(time.Now().Add(wait)) // on a closed socket the read fails too
+	return c.TCPConn.Read(p)
+}

@@ -1,0 +1,164 @@
+-- Charges, refunds or reads a caller's counters and a pool in one step, on Redis's
+-- clock. Times are microseconds. script.go writes the arguments and reads the reply.
+--
+-- A counter is a list of entries, oldest first, one for each thousandth of its
+-- span in which something was spent. An entry is four little-endian doubles and
+-- then the tier: the time of its last charge, its units, and the counter's total
+-- and oldest time. Only the last entry's total, oldest time and tier are kept up
+-- to date, so that a usual charge reads and writes that entry alone.
+--
+-- A quota is a counter with a span of 0 whose entries are dated at the end of
+-- their period, which is therefore when they expire.
+--
+-- A pool is a string: the time at which it is full again, in seconds since 2017,
+-- to nine decimals. Twenty more digits hold the size that it had when it was last
+-- charged. Earlier releases wrote only the time, and read the whole as that number.
+local call, pack, unpack = redis.call, struct.pack, struct.unpack
+local ENTRY = '<dddd'
+local READ, DRY_RUN, ENFORCED, REFUNDED, ADDED = 0, 1, 2, 3, 4
+
+-- The last three are positions in KEYS, or 0. The counters are the first keys.
+local now, cost, spent_at, valid_from, valid_until, count, pool_key, index_key, once_key, position = unpack('<ddddddddd', ARGV[1])
+if now == 0 then
+  local clock = call('TIME')
+  now = clock[1] * 1000000 + clock[2]
+end
+if now < valid_from or now >= valid_until then return pack('<d', now) end
+if once_key > 0 and call('EXISTS', KEYS[once_key]) == 1 then cost = 0 end
+
+local function refund(key, last, date, width)
+  local _, _, total = unpack(ENTRY, last)
+  local bucket, index, entry = date - date % width, -1, last
+  while entry and unpack('<d', entry) >= bucket + width do
+    index = index - 1
+    entry = call('LINDEX', key, index)
+  end
+  if not entry or unpack('<d', entry) < bucket then return total end
+  local at, units = unpack('<dd', entry)
+  if units > cost then
+    call('LSET', key, index, pack('<dd', at, units - cost) .. entry:sub(17))
+  else
+    call('LREM', key, '-1', entry)
+  end
+  return total - math.min(units, cost)
+end
+
+-- How long it takes for that many units to come back. Every entry has a unit, so
+-- this reads no more entries than that.
+local function wait_for(key, span, lacking)
+  local from = 0
+  while true do
+    local entries = call('LRANGE', key, from, from + math.min(lacking, 64) - 1)
+    if #entries == 0 then return span end
+    for _, entry in ipairs(entries) do
+      local at, units = unpack('<dd', entry)
+      lacking = lacking - units
+      if lacking <= 0 then return at + span - now end
+    end
+    from = from + #entries
+  end
+end
+
+-- First read every counter, and drop what has expired.
+local stamp, admitted, counters = spent_at > 0 and spent_at or now, cost > 0, {}
+for i = 1, count do
+  local key, span, limit, role, period_end, former_key = KEYS[i]
+  span, limit, role, period_end, former_key, position = unpack('<ddddd', ARGV[1], position)
+  local width = math.max((span - span % 1000) / 1000, 1)
+  local at, units, total, oldest, wait = 0, 0, 0, 0, 0
+
+  local last = call('LINDEX', key, '-1')
+  if not last and former_key > 0 then
+    last = call('LINDEX', KEYS[former_key], '-1')
+    if last then call('RENAME', KEYS[former_key], key) end
+  end
+  if last then
+    at, units, total, oldest = unpack(ENTRY, last)
+    local before = total
+    if role == REFUNDED then
+      total = refund(key, last, span > 0 and spent_at or period_end, width)
+      if total > 0 then
+        at, units = unpack('<dd', call('LINDEX', key, '-1'))
+        oldest = unpack('<d', call('LINDEX', key, '0'))
+      end
+    end
+    if total == 0 or at + span <= now then
+      call('DEL', key)
+      at, total = 0, 0
+    else
+      while oldest + span <= now do
+        local _, expired = unpack('<dd', call('LPOP', key))
+        total = total - expired
+        oldest = unpack('<d', call('LINDEX', key, '0'))
+      end
+      if total ~= before then
+        call('LSET', key, '-1', pack(ENTRY, at, units, total, oldest) .. last:sub(33))
+      end
+      -- Entries stay in order if the clock steps back.
+      if span > 0 and at > stamp then stamp = at end
+    end
+  end
+
+  local takes = role == ADDED
+  if cost > 0 and (role == ENFORCED or role == DRY_RUN) then
+    takes = total + cost <= limit
+    if not takes and role == ENFORCED then
+      admitted = false
+      wait = cost > limit and math.max(span, period_end - now) or wait_for(key, span, total + cost - limit)
+    end
+  end
+  counters[i] = { span, width, period_end, at, units, total, oldest, wait, takes, last }
+end
+
+local pool_taken, pool_wait = 0, 0
+if pool_key > 0 and cost > 0 then
+  local span, size, role = unpack('<ddd', ARGV[1], position)
+  local stored, today = call('GET', KEYS[pool_key]) or '0', now - 1483228800000000
+  local refill = span / (#stored > 30 and tonumber(stored:sub(-20)) or size) -- the time for one unit
+  local used = math.max(tonumber(stored) * 1000000 - today, 0) / refill
+  if role ~= REFUNDED and role ~= ADDED then
+    -- Less than half a microsecond is an error of rounding.
+    pool_wait = cost > size and span or math.max(math.ceil((used + cost - size) * refill - 0.5), 0)
+  end
+  if pool_wait > 0 and role == ENFORCED then admitted = false end
+  if admitted and pool_wait == 0 and role ~= READ then
+    pool_taken = 1
+    local until_full = math.min(used + (role == REFUNDED and -cost or cost), size) * span / size
+    if until_full > 0 then
+      call('SET', KEYS[pool_key], string.format('%.9f%020.0f', (today + until_full) / 1000000, size), 'EX', math.ceil(until_full / 1000000))
+    else
+      call('DEL', KEYS[pool_key])
+    end
+  end
+end
+
+-- Then spend, if nothing has refused.
+local reply = pack('<dddd', now, stamp, pool_taken, pool_wait)
+for i = 1, count do
+  local key, c = KEYS[i], counters[i]
+  local span, width, at, units, total, oldest, taken = c[1], c[2], c[4], c[5], c[6], c[7], 0
+  local date = span > 0 and stamp or math.max(c[3], at)
+  if admitted and c[9] and date + span > now then
+    taken = cost
+    if total > 0 and at - at % width == date - date % width then
+      if units == total then oldest = date end
+      call('LSET', key, '-1', pack(ENTRY, date, units + cost, total + cost, oldest) .. ARGV[2])
+    else
+      if total == 0 then oldest = date end
+      call('RPUSH', key, pack(ENTRY, date, cost, total + cost, oldest) .. ARGV[2])
+      call('PEXPIRE', key, math.ceil((date - now + width + span) / 1000) + 1)
+    end
+    -- The account's index lists a counter for two spans, so once a span is often enough.
+    if index_key > 0 and (total == 0 or at - at % math.max(span, 1) ~= date - date % math.max(span, 1)) then
+      local index, expiry = KEYS[index_key], date + 2 * span
+      call('ZADD', index, expiry, key)
+      call('ZREMRANGEBYSCORE', index, 0, now)
+      call('PEXPIRE', index, math.max(call('PTTL', index), math.ceil((expiry - now) / 1000)))
+    end
+    total = total + cost
+  end
+  local tier = cost == 0 and c[10] and c[10]:sub(33) or ''
+  reply = reply .. pack('<ddddd', taken, total, total > 0 and oldest + span - now or 0, c[8], #tier) .. tier
+end
+if once_key > 0 then call('SET', KEYS[once_key], '', 'EX', 600) end
+return reply
