@@ -231,12 +231,15 @@ func TestMCPProxyEndsABrokenStreamWithAnError(t *testing.T) {
 		response := site.Send(t, anyCall.ID("7").To(path)).WantStatus(t, 200)
 		wantCodeAndID(t, response, -32603, "7")
 		harness.WantContains(t, response.Body, "notifications/progress", "upstream_unavailable")
+	}
 
-		// An error after half an event would complete that event.
-		response, err := site.Try(anyCall.To(path).With("X-Unfinished", `data: {"half`))
-		if err == nil && strings.Contains(response.Body, "half") {
-			t.Errorf("half an event was delivered in a stream that ended well: %s", response)
-		}
+	// An error that simply followed half an event would complete that event.
+	unfinished := anyCall.With("X-Unfinished", `data: {"half`)
+	response := site.Send(t, unfinished.To("/gated"))
+	harness.WantContains(t, response.Body, "\nevent: incomplete\n\n")
+	wantCodeAndID(t, response, -32603, "1")
+	if response, err := site.Try(unfinished.To("/alone")); err == nil {
+		t.Errorf("the stream ended cleanly: %s", response)
 	}
 }
 
