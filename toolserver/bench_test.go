@@ -40,10 +40,10 @@ var benchQueries = []struct{ name, query string }{
 	{"rare words, no phrase", "بالنيات الهجرة الأعمال"},
 }
 
-// BenchmarkShelf imports the real books (without them, the written ones) again and again,
-// then calls the tools through the HTTP handler:
+// BenchmarkShelf imports some books again and again, then calls the tools through the HTTP
+// handler. It takes the books from -corpus, or else from booktest:
 //
-//	go test ./toolserver -run '^$' -bench Shelf -benchtime 200x
+//	go test ./toolserver -run '^$' -bench Shelf -benchtime 200x -timeout 1h -corpus /path/to/texts
 func BenchmarkShelf(b *testing.B) {
 	for _, pages := range []int{10_000, 100_000} {
 		b.Run(fmt.Sprint(pages), func(b *testing.B) {
@@ -76,6 +76,9 @@ func BenchmarkShelf(b *testing.B) {
 }
 
 func shelfFiles(b *testing.B) []string {
+	if *corpusFolder != "" {
+		return textsIn(*corpusFolder)
+	}
 	if files := booktest.Real(b); len(files) > 0 {
 		return files
 	}

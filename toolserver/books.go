@@ -23,16 +23,16 @@ func (c Command) listBooks(ctx context.Context, args []string) error {
 	if *path == "" {
 		return usagef("books needs --library FILE")
 	}
-	shelf, err := library.Open(ctx, *path)
+	lib, err := library.Open(ctx, *path)
 	if err != nil {
 		return err
 	}
 	var books []library.Book
-	err = shelf.Read(ctx, func(v library.View) (err error) {
+	err = lib.Read(ctx, func(v library.View) (err error) {
 		books, err = v.Books(ctx, 0, math.MaxInt32)
 		return err
 	})
-	if err := errors.Join(err, shelf.Close()); err != nil {
+	if err := errors.Join(err, lib.Close()); err != nil {
 		return err
 	}
 	if *asJSON {

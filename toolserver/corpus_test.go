@@ -24,7 +24,17 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/toolserver/server"
 )
 
-var corpusFolder = flag.String("corpus", "", "a folder of OpenITI texts for BenchmarkCorpus, searched at any depth")
+var corpusFolder = flag.String("corpus", "", "a folder of books for the benchmarks, searched at any depth")
+
+// textsIn lists the books in a folder. It leaves out the .yml that OpenITI keeps beside each text, and each folder's README.
+func textsIn(folder string) (files []string) {
+	for _, source := range book.Find([]string{folder}) {
+		if !slices.Contains([]string{".yml", ".md"}, filepath.Ext(source.Path)) {
+			files = append(files, source.Path)
+		}
+	}
+	return files
+}
 
 // BenchmarkCorpus checks the importer and the tools against a folder of OpenITI texts.
 // Its figures do not depend on the machine; docs/toolserver.md describes the method.
@@ -34,13 +44,12 @@ var corpusFolder = flag.String("corpus", "", "a folder of OpenITI texts for Benc
 func BenchmarkCorpus(b *testing.B) {
 	paths := booktest.Files(b)
 	if *corpusFolder != "" {
-		paths = []string{*corpusFolder}
+		paths = textsIn(*corpusFolder)
 	}
 	works := map[string][]book.Source{}
 	var files []string
 	for _, source := range book.Find(paths) {
-		// OpenITI keeps a .yml beside each text, and a README in each folder.
-		if extension := filepath.Ext(source.Path); !slices.Contains([]string{".yml", ".md", ".htm"}, extension) {
+		if filepath.Ext(source.Path) != ".htm" { // the checks below read only OpenITI's format
 			parts := strings.Split(source.Name(), ".")
 			work := strings.Join(parts[:min(len(parts), 2)], ".")
 			works[work] = append(works[work], source)
@@ -269,21 +278,21 @@ func (t *corpusTotals) report(b *testing.B) {
 func reportLargestAnswers(b *testing.B, files []string) {
 	path := filepath.Join(b.TempDir(), "library.db")
 	Command{Stdout: io.Discard, Stderr: os.Stderr}.Run(b.Context(), append([]string{"import", "--library", path, "--scope", "lugha"}, files...))
-	shelf, err := library.Open(b.Context(), path)
+	lib, err := library.Open(b.Context(), path)
 	if err != nil {
 		b.Fatal(err)
 	}
-	defer shelf.Close()
-	handler := server.New(server.Config{Library: shelf, Log: slog.Default()})
+	defer lib.Close()
+	handler := server.New(server.Config{Library: lib, Log: slog.Default()})
 	largest, calls := map[string]int{}, 0
 	call := func(tool, format string, args ...any) {
 		calls++
 		largest[tool] = max(largest[tool], len(callTool(b, handler, tool, fmt.Sprintf(format, args...))))
 	}
-	for _, stored := range allBooks(b, shelf) {
+	for _, stored := range allBooks(b, lib) {
 		var titles []library.Title
 		var pages []library.Page
-		err := shelf.Read(b.Context(), func(v library.View) (err error) {
+		err := lib.Read(b.Context(), func(v library.View) (err error) {
 			if titles, err = v.Descendants(b.Context(), stored.ID, stored.Root(), 100); err == nil {
 				pages, err = v.Pages(b.Context(), stored.ID, 1, stored.Pages)
 			}

@@ -28,16 +28,16 @@ func (c Command) removeBooks(ctx context.Context, args []string) error {
 			return usagef("%q is not the id of a book; toolserver books lists them", operand)
 		}
 	}
-	shelf, err := library.Edit(ctx, *path)
+	lib, err := library.Edit(ctx, *path)
 	if err != nil {
 		return err
 	}
-	removed, err := shelf.Remove(ctx, ids)
+	removed, err := lib.Remove(ctx, ids)
 	if errors.Is(err, library.ErrNotFound) {
 		err = fmt.Errorf("%w, so nothing was removed; toolserver books lists the ids", err)
 	}
 	for _, b := range removed {
 		say(c.Stdout, "removed book %d: %s\n", b.ID, b.Title)
 	}
-	return errors.Join(err, shelf.Close())
+	return errors.Join(err, lib.Close())
 }

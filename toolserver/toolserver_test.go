@@ -56,7 +56,7 @@ func TestCommandLines(t *testing.T) {
 	}
 }
 
-func TestImportGoesOnPastWhatIsNoBook(t *testing.T) {
+func TestImportGoesOnAfterAFileThatIsNotABook(t *testing.T) {
 	t.Chdir(t.TempDir())
 	booktest.Write(t, "shelf/a", booktest.OpenITI("الأول", "# نص"))
 	booktest.Write(t, "shelf/b.txt", "a shopping list")

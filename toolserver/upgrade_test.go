@@ -21,10 +21,10 @@ func TestALibraryOfFormat1ServesBeforeAndAfterItsUpgrade(t *testing.T) {
 	folder := t.TempDir()
 	t.Chdir(folder)
 	path := booktest.Write(t, filepath.Join(folder, "l.db"), original)
-	shelf, err := library.Open(t.Context(), path)
+	lib, err := library.Open(t.Context(), path)
 	harness.Must(t, err)
-	defer shelf.Close()
-	web := httptest.NewServer(server.New(server.Config{Library: shelf, Log: slog.Default()}))
+	defer lib.Close()
+	web := httptest.NewServer(server.New(server.Config{Library: lib, Log: slog.Default()}))
 	defer web.Close()
 	wantResult := func(tool, arguments string, parts ...string) {
 		t.Helper()

@@ -19,13 +19,13 @@ const (
 
 func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) || r == '\uFEFF' }
 
-// prose collects text with one space between words and one newline between paragraphs.
-type prose struct {
+// textBuilder collects text with one space between words and one newline between paragraphs.
+type textBuilder struct {
 	text []byte
 	gap  byte // the separator to write before the next word, or 0
 }
 
-func (p *prose) write(text string) {
+func (p *textBuilder) write(text string) {
 	for _, r := range text {
 		if isBlank(r) {
 			if p.gap == 0 {
@@ -41,12 +41,12 @@ func (p *prose) write(text string) {
 	}
 }
 
-func (p *prose) endParagraph() { p.gap = '\n' }
+func (p *textBuilder) endParagraph() { p.gap = '\n' }
 
 // draft is a book being read: its text in one piece, and where in it the pages
 // and headings lie. The readers of both formats fill one, so both are cut into pages alike.
 type draft struct {
-	prose
+	textBuilder
 	pages    []draftPage
 	headings []draftHeading
 }

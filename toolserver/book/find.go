@@ -86,7 +86,7 @@ func (f *finder) addFile(file Source) {
 	file.err = err
 	var export shamelaReader
 	if kind == shamela {
-		_ = export.readVolume(head, "") // the head ends anywhere, and only the card is wanted
+		_ = export.readVolume(head, "") // the head is cut off in mid-page, which is an error, but the card before that has been read
 	}
 	key := volumeKey{filepath.Dir(file.Path), export.card.identity}
 	start := opening{key, sha256.Sum256([]byte(export.opening()))}

@@ -9,7 +9,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/toolserver/booktest"
 )
 
-// checkInvariants holds what the library relies on, for any book.
+// checkInvariants checks the properties that the library relies on in every book.
 func checkInvariants(t *testing.T, b *Book) {
 	t.Helper()
 	for i, page := range b.Pages {

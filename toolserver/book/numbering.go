@@ -49,17 +49,20 @@ type span struct {
 
 type numbering struct {
 	headings []draftHeading
-	pageSize int // the most bytes that one printed page of this book plausibly holds
+	items    []int // the offsets of the paragraphs that start with a number, ascending
+	pageSize int   // the most bytes that one printed page of this book plausibly holds
 	// headingsOnly means that most markers follow a heading, so they do not end pages.
 	headingsOnly bool
+	// itemsOverrun means that the item before a marker may end on a later page: see markersWaitForItems.
+	itemsOverrun bool
 
 	spans []span
 	start int // where the next span starts
 }
 
 // numberPages divides a text of the given length into pages.
-func numberPages(marks []mark, headings []draftHeading, length int) []draftPage {
-	n := numbering{headings: headings, pageSize: pageSize(marks)}
+func numberPages(marks []mark, headings []draftHeading, items []int, length int) []draftPage {
+	n := numbering{headings: headings, items: items, pageSize: pageSize(marks)}
 	numbered, afterHeading := 0, 0
 	for _, m := range marks {
 		if m.kind == pageMarker && m.page > 0 {
@@ -70,6 +73,7 @@ func numberPages(marks []mark, headings []draftHeading, length int) []draftPage 
 		}
 	}
 	n.headingsOnly = 2*afterHeading > numbered
+	n.itemsOverrun = !n.headingsOnly && n.markersWaitForItems(marks)
 
 	marks = append(marks, mark{kind: pageMarker, offset: length})
 	first := 0
@@ -151,6 +155,10 @@ func (n *numbering) addNumberedRecord(previous, m, next mark) {
 		if next.kind == pageMarker && next.volume == m.volume {
 			s.within.Last = max(m.page, next.page-1)
 		}
+	}
+	if n.itemsOverrun && next.volume == m.volume && next.page > m.page {
+		n.addWithOverrun(s, next.page)
+		return
 	}
 	n.add(s)
 }

@@ -66,3 +66,23 @@ func TestAPageIsStatedOnlyWhereTheFileSettlesIt(t *testing.T) {
 		})
 	}
 }
+
+func TestTheLastItemOfAPageGetsARangeIfMarkersNeverDivideAnItem(t *testing.T) {
+	words := strings.Repeat("كلمة ", 40)
+	for _, c := range []struct{ name, page, first, last string }{
+		{"every marker follows an item", "# 1 first%[1]d. %[2]s\n# 2 last%[1]d. %[2]s PageV01P%[1]d\n", "1/7", "1/7-8"},
+		{"markers divide items", "~~%[2]s\n# 1 first%[1]d. %[2]s\n# 2 last%[1]d. %[2]s PageV01P%[1]d\n", "1/7", "1/7"},
+		{"each item has its own page", "# 1 first%[1]d. %[2]s last%[1]d. PageV01P%[1]d\n", "1/7", "1/7"},
+		{"the last item is one line", "# 1 first%[1]d. %[2]s\n# 2 last%[1]d. PageV01P%[1]d\n", "1/7", "1/7"},
+	} {
+		var body strings.Builder
+		for page := range 40 {
+			fmt.Fprintf(&body, c.page, page+1, words)
+		}
+		b := mustParse(t, booktest.OpenITI("كتاب", body.String()))
+		checkInvariants(t, b)
+		if first, last := placeOf(b, "first7."), placeOf(b, "last7."); first != c.first || last != c.last {
+			t.Errorf("%s: the items are at %s and %s, want %s and %s", c.name, first, last, c.first, c.last)
+		}
+	}
+}

@@ -1,12 +1,15 @@
 package book
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/caddy-mcpgate/mcpgate/toolserver/arabic"
 )
@@ -32,7 +35,7 @@ func parseOpenITI(source string) (*Book, error) {
 	for _, p := range text {
 		r.addParagraph(p)
 	}
-	r.pages = numberPages(r.marks, r.headings, len(r.text))
+	r.pages = numberPages(r.marks, r.headings, r.items, len(r.text))
 	r.attachNotes(readEndnotes(endnotes))
 	return r.finish(parseHeader(header))
 }
@@ -102,6 +105,7 @@ func parseParagraph(text string) (p paragraph) {
 type openITIReader struct {
 	draft
 	marks         []mark
+	items         []int          // the offsets of the paragraphs that start with a number
 	chapterLevels map[string]int // for each of chapterWords, the level of the last heading that began with it
 }
 
@@ -119,6 +123,10 @@ func (r *openITIReader) addParagraph(p paragraph) {
 			r.marks = append(r.marks, piece.mark)
 			r.write(" ")
 		}
+	}
+	written := bytes.TrimLeft(r.text[start:], " \n")
+	if first, _ := utf8.DecodeRune(written); unicode.IsDigit(first) && !itemNumber.Match(written) {
+		r.items = append(r.items, len(r.text)-len(written))
 	}
 	if p.level > 0 {
 		r.headingSince(start, r.levelOf(string(r.text[start:]), p.level))

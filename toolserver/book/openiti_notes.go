@@ -44,13 +44,13 @@ type notes struct {
 }
 
 func readEndnotes(paragraphs []paragraph) (all []notes) {
-	var text prose
+	var text textBuilder
 	var labelled printedPage // the page named by the last marker that had a colon
 	end := func(of printedPage) {
 		if len(text.text) > 0 {
 			all = append(all, notes{of, string(text.text)})
 		}
-		text = prose{}
+		text = textBuilder{}
 	}
 	for _, p := range paragraphs {
 		text.endParagraph()

@@ -72,7 +72,7 @@ var openITIBodies = []struct {
 		[]Heading{{"كتاب أول", 1, 1, true, 0}, {"باب طويل", 2, 1, false, 21}, {"فصل تام", 3, 2, true, 0}}},
 	{"a heading after a marker in its own line", "# أ\n### | PageV01P001 باب",
 		[]Page{{Part: "1", Printed: 1, Body: "أ"}, {Part: "1", Body: "باب", Range: Range{First: 1}}}, []Heading{{"باب", 1, 2, true, 0}}},
-	{"tags that are no headings", "### |EDITOR|\n# أ\n### |APPENDIX| ب\n# ### |PARATEXT|\n# $ ج\n# $BIO_MAN$ د\n# | ه\n#####ENDNOTES#",
+	{"tags that are not headings", "### |EDITOR|\n# أ\n### |APPENDIX| ب\n# ### |PARATEXT|\n# $ ج\n# $BIO_MAN$ د\n# | ه\n#####ENDNOTES#",
 		[]Page{{Body: "أ\nب\nج\nد\nه"}}, nil},
 	{"entries and numbered items lie below every chapter", "### || باب أ\n### $BIO_MAN$ زيد\n### | 15 -\n# نص\n### $ 2 - باب ب",
 		[]Page{{Body: "باب أ\nزيد\n15 -\nنص\n2 - باب ب"}},

@@ -22,7 +22,7 @@ var (
 // lineTags end a paragraph, whether they open or close: exports use a lone </p> for that.
 var lineTags = []atom.Atom{atom.P, atom.Br, atom.Hr, atom.Div, atom.Tr, atom.Li, atom.Table}
 
-// role is what the text inside an element is.
+// role says to which part of a page the text inside an element belongs.
 type role int
 
 const (
@@ -32,7 +32,7 @@ const (
 	inPartName
 	inPageNumber
 	inDocumentTitle
-	unseen
+	ignored
 )
 
 // element is an open element that matters to the reading of a page.
@@ -58,7 +58,7 @@ type shamelaReader struct {
 	open       []element // empty between pages
 	start      int
 	numbered   bool
-	foot       prose
+	foot       textBuilder
 	partName   string
 	pageNumber string
 	cardName   string
@@ -68,12 +68,12 @@ type shamelaReader struct {
 func (r *shamelaReader) readVolume(source, defaultPart string) error {
 	r.defaultPart, r.documentTitle, r.pagesSeen = defaultPart, "", 0
 	tokens := html.NewTokenizer(strings.NewReader(source))
-	outside := unseen
+	outside := ignored
 	for {
 		kind := tokens.Next()
 		token := tokens.Token()
 		switch kind {
-		case html.ErrorToken: // a string can only end
+		case html.ErrorToken: // the input is a string, so the only possible error is its end
 			if len(r.open) > 0 {
 				return errCutShort
 			}
@@ -87,7 +87,7 @@ func (r *shamelaReader) readVolume(source, defaultPart string) error {
 			}
 			r.startTag(token)
 		case html.EndTagToken:
-			outside = unseen
+			outside = ignored
 			r.endTag(token.DataAtom)
 		case html.TextToken:
 			r.addText(token.Data, outside)
@@ -113,7 +113,7 @@ func (r *shamelaReader) startTag(token html.Token) {
 	e := element{tag: token.DataAtom, role: r.open[len(r.open)-1].role}
 	switch {
 	case e.tag == atom.Script || e.tag == atom.Style:
-		e.role = unseen
+		e.role = ignored
 	case e.tag != atom.Div && e.tag != atom.Span:
 		return
 	case hasAttribute(token, "class", "PageHead"):
@@ -128,7 +128,7 @@ func (r *shamelaReader) startTag(token html.Token) {
 		e.isHeading = e.role == inBody && !slices.ContainsFunc(r.open, func(e element) bool { return e.isHeading })
 		e.headingStart = len(r.text)
 	}
-	const deepest = 64 // exports nest three deep
+	const deepest = 64 // bounds the work on a hostile file; real exports nest three deep
 	if len(r.open) < deepest {
 		r.open = append(r.open, e)
 	}
@@ -152,7 +152,7 @@ func (r *shamelaReader) endTag(tag atom.Atom) {
 
 // separate writes the break that a tag stands for.
 func (r *shamelaReader) separate(tag atom.Atom) {
-	to := &r.prose
+	to := &r.textBuilder
 	if r.open[len(r.open)-1].role == inFoot {
 		to = &r.foot
 	}
@@ -212,7 +212,7 @@ func (r *shamelaReader) closePage() {
 		})
 	}
 	r.pagesSeen++
-	r.numbered, r.foot, r.partName, r.pageNumber, r.cardName = false, prose{}, "", "", ""
+	r.numbered, r.foot, r.partName, r.pageNumber, r.cardName = false, textBuilder{}, "", "", ""
 }
 
 // volume reads the running head: the book's title, then " - جـ ٢" or " - مقدمة".

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// card is what the first page of each volume says of the book.
+// card is Shamela's name for the first page of each volume, which describes the book and its edition.
 type card struct {
 	identity
 	edition      Edition

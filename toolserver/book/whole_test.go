@@ -77,18 +77,29 @@ func TestWholeBooks(t *testing.T) {
 			}
 
 			var got []placedWord
+			var ranges []Range // of each word
 			for i, page := range b.Pages {
 				if markup := leftMarkup.FindString(page.Body + page.Foot); markup != "" {
 					t.Errorf("page %d has the markup %q", i+1, markup)
 				}
 				got = append(got, placeWords(page.Body+" "+page.Foot, strconv.Itoa(page.Printed))...)
+				ranges = append(ranges, slices.Repeat([]Range{page.Range}, len(got)-len(ranges))...)
 			}
 			want := wordsOfFile(text)
 			equal(t, len(got), len(want))
+			ranged := 0
 			for i := range min(len(got), len(want)) {
+				if r := ranges[i]; r.Last > 0 && r.First <= want[i].printed && want[i].printed <= r.Last {
+					got[i].printed = want[i].printed
+					ranged++
+				}
 				if got[i] != want[i] {
 					t.Fatalf("word %d is %v, and the file has %v", i, got[i], want[i])
 				}
+			}
+			// These books mark every page, so only a misprinted marker is a reason for a range.
+			if ranged > len(got)/100 {
+				t.Errorf("%d of %d words have only a range of pages", ranged, len(got))
 			}
 
 			plain := strings.ReplaceAll(strings.TrimPrefix(text, "\uFEFF"), "\r\n", "\n")

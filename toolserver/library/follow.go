@@ -92,7 +92,7 @@ func (f *Follower) yieldToImport() {
 // refresh opens the file anew if it has changed or, with retry, if it could not be opened before.
 func (f *Follower) refresh(retry bool) {
 	stale := func() (fs.FileInfo, bool) {
-		file, _ := os.Stat(f.path) // Open says what is wrong
+		file, _ := os.Stat(f.path) // if this fails, Open fails too and reports the cause
 		return file, !unchanged(f.file, file) || retry && f.library == nil
 	}
 	f.mu.RLock()
@@ -112,7 +112,7 @@ func (f *Follower) refresh(retry bool) {
 func (f *Follower) reopenLocked() {
 	old := f.library
 	if old != nil {
-		_ = old.Close() // it has written nothing
+		_ = old.Close() // it was only read, so a failure to close loses nothing
 	}
 	// A caller's context is not used here: a caller who hangs up must not make the library unreachable for the others.
 	var err error

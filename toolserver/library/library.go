@@ -43,8 +43,8 @@ var (
 
 // Library is an open library. It is safe for concurrent use.
 type Library struct {
-	db   *sql.DB
-	keep *sql.Conn // a library in memory lasts as long as one connection to it
+	db       *sql.DB
+	heldOpen *sql.Conn // a library in memory lasts as long as one connection to it
 }
 
 // Open opens an existing library for reading.
@@ -85,7 +85,7 @@ func InMemory(ctx context.Context) (*Library, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.keep, err = l.db.Conn(ctx); err != nil {
+	if l.heldOpen, err = l.db.Conn(ctx); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
@@ -131,8 +131,8 @@ func checkFormat(ctx context.Context, tx *sql.Tx, create bool) error {
 
 // Close releases the file.
 func (l *Library) Close() error {
-	if l.keep != nil {
-		_ = l.keep.Close() // it only goes back to the pool, which is closed next
+	if l.heldOpen != nil {
+		_ = l.heldOpen.Close() // it only goes back to the pool, which is closed next
 	}
 	return l.db.Close()
 }
@@ -194,8 +194,8 @@ func (l *Library) transact(ctx context.Context, work func(*sql.Tx) error) error 
 	return tx.Commit()
 }
 
-// collect reads every row of a query into a T, whose fields are listed by columns.
-func collect[T any](ctx context.Context, v View, columns func(*T) []any, query string, args ...any) ([]T, error) {
+// queryRows reads every row of a query into a T, whose fields are listed by columns.
+func queryRows[T any](ctx context.Context, v View, columns func(*T) []any, query string, args ...any) ([]T, error) {
 	rows, err := v.tx.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, err

@@ -192,7 +192,7 @@ func TestEndingTheContextStopsARunningQuery(t *testing.T) {
 	err := l.Read(ctx, func(v View) error {
 		time.AfterFunc(20*time.Millisecond, cancel)
 		// One early row, then a long time without any: the shape of a search that matches little.
-		_, err := v.allAtOnce(ctx, `WITH RECURSIVE long(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM long WHERE n < 30000000)
+		_, err := v.queryIntegers(ctx, `WITH RECURSIVE long(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM long WHERE n < 30000000)
 			SELECT n FROM long WHERE n < 2 OR n = 29999999 AND json('the query ran on')`)
 		return err
 	})

@@ -72,7 +72,7 @@ func (v View) prefixedPhraseQueries(ctx context.Context, words []string) (querie
 	if err != nil {
 		return nil, err
 	}
-	occurring, err := v.allAtOnce(ctx, `SELECT pair.key FROM json_each(?) AS pair
+	occurring, err := v.queryIntegers(ctx, `SELECT pair.key FROM json_each(?) AS pair
 		WHERE EXISTS (SELECT 1 FROM page_index WHERE page_index MATCH pair.value)`, string(list))
 	for _, i := range occurring {
 		queries = append(queries, phraseQuery(slices.Concat([]string{forms[i]}, words[1:])))
@@ -95,12 +95,12 @@ func (v View) matchingPages(ctx context.Context, queries []string, scope string)
 	if len(queries) == 0 {
 		return nil, nil
 	}
-	return v.allAtOnce(ctx, `SELECT rowid FROM page_index WHERE page_index MATCH ? ORDER BY rowid LIMIT ?`, anyInScope(queries, scope), MaxCounted+1)
+	return v.queryIntegers(ctx, `SELECT rowid FROM page_index WHERE page_index MATCH ? ORDER BY rowid LIMIT ?`, anyInScope(queries, scope), MaxCounted+1)
 }
 
-// allAtOnce runs a query for one column of integers, and returns them sorted. It has SQLite
+// queryIntegers runs a query for one column of integers, and returns them sorted. It has SQLite
 // return them in one row, because the driver can interrupt a query only until its first row.
-func (v View) allAtOnce(ctx context.Context, query string, args ...any) (keys []int64, err error) {
+func (v View) queryIntegers(ctx context.Context, query string, args ...any) (keys []int64, err error) {
 	var list []byte
 	err = v.tx.QueryRowContext(ctx, `WITH found(key) AS (`+query+`) SELECT json_group_array(key) FROM found`, args...).Scan(&list)
 	if err == nil {

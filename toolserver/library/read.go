@@ -63,7 +63,7 @@ func (b Book) Root() Title { return Title{lastDescendant: b.Titles} }
 
 // Books lists up to limit books in order of id, after the given one.
 func (v View) Books(ctx context.Context, afterID, limit int) ([]Book, error) {
-	return collect(ctx, v, func(b *Book) []any {
+	return queryRows(ctx, v, func(b *Book) []any {
 		return []any{&b.ID, &b.Title, &b.Author, &b.Died, &b.Pages, &b.Titles, &b.Name, (*spaceList)(&b.Scopes),
 			&b.Editor, &b.Publisher, &b.Printing, &b.AutoNumbered, &b.NeedsImport}
 	}, `SELECT id, title, author, died, pages, titles, name, (SELECT group_concat(scope, ' ') FROM scopes WHERE book = id),
@@ -109,7 +109,7 @@ type pageRow struct {
 // readPages reads the pages that an SQL clause selects, which must be want in number.
 func (v View) readPages(ctx context.Context, want int, from string, args ...any) ([]pageRow, error) {
 	added := v.columns(`range_first, range_last, (SELECT auto_numbered FROM books WHERE books.id = pages.key >> 32)`, `0, 0, FALSE`)
-	rows, err := collect(ctx, v, func(r *pageRow) []any {
+	rows, err := queryRows(ctx, v, func(r *pageRow) []any {
 		return []any{&r.bookID, &r.ID, &r.Printed, &r.Part, &r.Body, &r.Foot, &r.within.First, &r.within.Last, &r.autoNumbered}
 	}, `SELECT pages.key >> 32, pages.key & 0xFFFFFFFF, printed, part, body, foot, `+added+` FROM `+from, args...)
 	if err == nil && len(rows) != want {
@@ -161,7 +161,7 @@ func (v View) Descendants(ctx context.Context, bookID int, parent Title, depth i
 }
 
 func (v View) titles(ctx context.Context, condition string, args ...any) ([]Title, error) {
-	return collect(ctx, v, func(t *Title) []any {
+	return queryRows(ctx, v, func(t *Title) []any {
 		return []any{&t.ID, &t.Parent, &t.Text, &t.FirstPage, &t.LastPage, &t.depth, &t.lastDescendant, &t.start}
 	}, `SELECT id, parent, text, first_page, last_page, depth, last_descendant, `+v.columns(`start`, `NULL`)+` FROM titles WHERE `+condition, args...)
 }

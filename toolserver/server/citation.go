@@ -74,8 +74,8 @@ func citation(b library.Book, page library.Page, chapter []string, inFootnote bo
 	return joinNonEmpty("; ", describeBook(b), strings.Join(chapter, " > "), where)
 }
 
-// place locates a page in the text of an answer.
-func place(b library.Book, page library.Page) string {
+// describePlace locates a page in the text of an answer.
+func describePlace(b library.Book, page library.Page) string {
 	var part string
 	if page.Part != "" {
 		part = "part " + shorten(page.Part)

@@ -11,9 +11,9 @@ import (
 var (
 	startPageID = numberParameter{name: "start_page_id", min: 1,
 		description: "A passage's pageId, a title's page_id or an answer's next_start_page_id; 1 is the start of the book. Not the printed number."}
-	pageCount = numberParameter{name: "count", min: 1, max: 20, fallback: new(5), description: "How many pages to return."}
+	pageCount = numberParameter{name: "count", min: 1, max: 20, defaultValue: new(5), description: "How many pages to return."}
 	titleID   = numberParameter{name: "title_id", min: 1, description: "A passage's titleId or one of its chapterTitleIds, or a title_id from shamela_get_toc."}
-	maxPages  = numberParameter{name: "max_pages", min: 1, max: 100, fallback: new(30), description: "The most pages to return."}
+	maxPages  = numberParameter{name: "max_pages", min: 1, max: 100, defaultValue: new(30), description: "The most pages to return."}
 )
 
 func pagesTool() tool {
@@ -65,7 +65,7 @@ type sectionAnswer struct {
 }
 
 func readPages(ctx context.Context, v library.View, args arguments) (answer, error) {
-	count, err := pageCount.from(args)
+	count, err := pageCount.read(args)
 	if err != nil {
 		return nil, err
 	}
@@ -73,16 +73,16 @@ func readPages(ctx context.Context, v library.View, args arguments) (answer, err
 	if err != nil {
 		return nil, err
 	}
-	start, ok := startPageID.upTo(b.Pages, args)
+	start, ok := startPageID.readUpTo(b.Pages, args)
 	if !ok {
-		return nil, mistakef("start_page_id is required and must be from 1 to %d in book %d; it counts the book's pages and is not the printed number", b.Pages, b.ID)
+		return nil, argumentErrorf("start_page_id is required and must be from 1 to %d in book %d; it counts the book's pages and is not the printed number", b.Pages, b.ID)
 	}
 	pages, next, err := readSome(ctx, v, b, start, b.Pages, count, pageCount)
 	return pagesAnswer{Pages: pages, HasMore: next != nil, NextStartPageID: next, Source: sourceOf(b), book: b}, err
 }
 
 func readSection(ctx context.Context, v library.View, args arguments) (answer, error) {
-	count, err := maxPages.from(args)
+	count, err := maxPages.read(args)
 	if err != nil {
 		return nil, err
 	}
@@ -107,14 +107,13 @@ func readSection(ctx context.Context, v library.View, args arguments) (answer, e
 }
 
 // readSome reads up to count of the pages from first to last, and returns the id of the first
-// that it left out. It stops early if the pages are long. A caller who asks for more pages
-// than the default of countParameter gets a size limit that is larger in proportion.
+// that it left out. It stops early if the pages are too long for one answer.
 func readSome(ctx context.Context, v library.View, b library.Book, first, last, count int, countParameter numberParameter) (pages []library.Page, next *int, err error) {
 	pages, err = v.Pages(ctx, b.ID, first, min(last, first+count-1))
 	if err != nil {
 		return nil, nil, err
 	}
-	pages = pages[:countThatFits(pages, max(itemBudget, itemBudget*count / *countParameter.fallback))]
+	pages = pages[:countThatFits(pages, budgetFor(count, countParameter))]
 	if first+len(pages) <= last {
 		next = new(first + len(pages))
 	}
@@ -145,7 +144,7 @@ func continuation(b library.Book, next int) string {
 func pagesText(b library.Book, opening string, pages []library.Page, ending string) string {
 	lines := []string{opening}
 	for _, page := range pages {
-		lines = append(lines, "", "["+place(b, page)+"]", page.Body)
+		lines = append(lines, "", "["+describePlace(b, page)+"]", page.Body)
 		if page.Foot != "" {
 			lines = append(lines, "[footnotes]", page.Foot)
 		}

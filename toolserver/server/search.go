@@ -16,7 +16,7 @@ var (
 	searchQuery = textParameter{name: "query", description: fmt.Sprintf("Arabic words as the book would have them, at most %d. "+
 		"Vowel marks, punctuation and the forms of hamza make no difference. There are no operators.", maxQueryWords)}
 	searchScope = textParameter{name: "scope", choices: library.Scopes, description: "The group of books to search."}
-	searchLimit = numberParameter{name: "limit", min: 1, max: 10, fallback: new(5), description: "How many passages to return."}
+	searchLimit = numberParameter{name: "limit", min: 1, max: 10, defaultValue: new(5), description: "How many passages to return."}
 )
 
 func searchTool() tool {
@@ -68,7 +68,7 @@ func passageOf(hit library.Hit) passage {
 		source: sourceOf(hit.Book), AuthorDied: hit.Book.Died, BookID: hit.Book.ID,
 		PageID: hit.Page.ID, Part: hit.Page.Part, PrintedPage: hit.Page.Printed, PrintedPageRange: hit.Page.PrintedRange,
 		Arabic: hit.Excerpt, InFootnote: hit.InFoot, WithPrefix: hit.Prefixed,
-		ChapterPath: titleTexts(hit.Chapter), ChapterTitleIDs: []int{}, place: place(hit.Book, hit.Page),
+		ChapterPath: titleTexts(hit.Chapter), ChapterTitleIDs: []int{}, place: describePlace(hit.Book, hit.Page),
 	}
 	for _, title := range hit.Chapter {
 		p.TitleID, p.ChapterTitleIDs = &title.ID, append(p.ChapterTitleIDs, title.ID)
@@ -78,18 +78,18 @@ func passageOf(hit library.Hit) passage {
 }
 
 func search(ctx context.Context, v library.View, args arguments) (answer, error) {
-	scope := searchScope.from(args)
+	scope := searchScope.read(args)
 	if !slices.Contains(library.Scopes, scope) {
-		return nil, mistakef("scope is required and must be one of: %s", strings.Join(library.Scopes, ", "))
+		return nil, argumentErrorf("scope is required and must be one of: %s", strings.Join(library.Scopes, ", "))
 	}
-	query := searchQuery.from(args)
+	query := searchQuery.read(args)
 	if !arabic.HasLetter(query) {
-		return nil, mistake("query is required and must have Arabic letters: the books are in Arabic, so translate or spell it in Arabic script")
+		return nil, argumentError("query is required and must have Arabic letters: the books are in Arabic, so translate or spell it in Arabic script")
 	}
 	if _, err := queryWords(query); err != nil {
 		return nil, err
 	}
-	limit, err := searchLimit.from(args)
+	limit, err := searchLimit.read(args)
 	if err != nil {
 		return nil, err
 	}
@@ -97,24 +97,26 @@ func search(ctx context.Context, v library.View, args arguments) (answer, error)
 	if err != nil {
 		return nil, err
 	}
-	result := searchAnswer{
-		Passages: []passage{}, RelaxedToTokens: found.Relaxed, Scope: scope, BooksSearched: found.Books,
+	passages := make([]passage, len(found.Hits))
+	for i, hit := range found.Hits {
+		passages[i] = passageOf(hit)
+	}
+	passages = passages[:countThatFits(passages, budgetFor(limit, searchLimit))]
+	found.Hits = found.Hits[:len(passages)]
+	return searchAnswer{
+		Passages: passages, RelaxedToTokens: found.Relaxed, Scope: scope, BooksSearched: found.Books,
 		TotalMatches: found.Total, TotalIsCapped: found.Capped, Note: searchNote(found),
-	}
-	for _, hit := range found.Hits {
-		result.Passages = append(result.Passages, passageOf(hit))
-	}
-	return result, nil
+	}, nil
 }
 
 // queryWords folds a query, and refuses one that is too long.
 func queryWords(query string) ([]string, error) {
 	if len(query) > maxQueryBytes {
-		return nil, mistakef("query is too long: send at most %d words, in at most %d bytes", maxQueryWords, maxQueryBytes)
+		return nil, argumentErrorf("query is too long: send at most %d words, in at most %d bytes", maxQueryWords, maxQueryBytes)
 	}
 	words := arabic.Fold(query)
 	if len(words) > maxQueryWords {
-		return nil, mistakef("query has %d words: send at most %d, and choose the most distinctive", len(words), maxQueryWords)
+		return nil, argumentErrorf("query has %d words: send at most %d, and choose the most distinctive", len(words), maxQueryWords)
 	}
 	return words, nil
 }

@@ -25,7 +25,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	for {
 		select {
 		case <-s.config.Changes:
-			s.announce()
+			s.registerAndNotify()
 		case err := <-stopped:
 			return err
 		case <-ctx.Done():

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	listTTL   = 30 * time.Second // short, since an outage empties the lists
+	listTTL   = 30 * time.Second // short, because the lists change when the library goes or comes back
 	keepAlive = 15 * time.Second
 	// readTimeout bounds a call's time in the library, including its wait for a database connection.
 	readTimeout = 20 * time.Second
@@ -50,7 +50,7 @@ type Server struct {
 	tools    []tool
 	draining atomic.Bool
 
-	listening  context.Context // ends when the listen streams must
+	listening  context.Context // ends at shutdown, which ends the listen streams
 	endListens context.CancelFunc
 }
 
@@ -66,7 +66,7 @@ func New(config Config) *Server {
 		},
 		SetCacheable: func(_ context.Context, _ mcp.Request, c *mcp.Cacheable) { *c = cacheable },
 	})
-	s.announce()
+	s.registerAndNotify()
 	s.sdk.AddReceivingMiddleware(s.route)
 	s.routes.Handle("/mcp", precheck(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return s.sdk },
 		&mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true, StreamKeepAlive: keepAlive})))
@@ -79,9 +79,9 @@ var (
 	notCacheable = mcp.Cacheable{TTLMs: 0, CacheScope: "private"}
 )
 
-// announce registers the tools and the books' template. Doing so again makes the
+// registerAndNotify registers the tools and the books' template. Doing so again makes the
 // SDK tell the listen streams that both lists have changed.
-func (s *Server) announce() {
+func (s *Server) registerAndNotify() {
 	for _, t := range s.tools {
 		s.sdk.AddTool(t.describe(), s.handler(t))
 	}
@@ -97,7 +97,8 @@ func (s *Server) route(next mcp.MethodHandler) mcp.MethodHandler {
 
 		switch request := request.(type) {
 		case *mcp.SubscriptionsListenRequest:
-			// Cancelled, the SDK's handler sends the closing result. Closing the session would lose it.
+			// When its context is cancelled, the SDK's handler sends the stream's closing result.
+			// Closing the session instead would end the stream without that result.
 			defer context.AfterFunc(s.listening, cancel)()
 		case *mcp.ListResourcesRequest:
 			return s.listBooks(ctx, request)

@@ -43,7 +43,11 @@ func TestDefaultAnswersStaySmallInABookOfLongPagesAndHeadings(t *testing.T) {
 		fmt.Fprintf(&body, "# قلم %s PageV01P%03d\n", words(2200), page+1)
 	}
 	body.WriteString(strings.Repeat("### | "+words(100)+"\n", 200))
-	server := serveBooks(t, booktest.OpenITI(words(1000), body.String()))
+	header := "######OpenITI#\n"
+	for _, label := range []string{"Title", "Author", "Editor", "Publisher", "Edition"} {
+		header += "#META# " + label + ": " + words(1000) + "\n"
+	}
+	server := serveBooks(t, header+"#META#Header#End#\n"+body.String())
 
 	if found, _ := call[searchAnswer](t, server, "search_library", `{"scope":"lugha","query":"قلم"}`); len(found.Passages) == 0 {
 		t.Error("nothing was found")

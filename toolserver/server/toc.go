@@ -17,9 +17,9 @@ import (
 const maxTitles = 200
 
 var (
-	parentID     = numberParameter{name: "parent_id", fallback: new(0), description: "The title_id whose subtitles to list; 0 is the top of the book."}
-	tocDepth     = numberParameter{name: "depth", min: 1, max: 5, fallback: new(1), description: "How many levels to list."}
-	startTitleID = numberParameter{name: "start_title_id", fallback: new(0), description: "An answer's next_start_title_id, to go on with a long list. Keep the other arguments the same."}
+	parentID     = numberParameter{name: "parent_id", defaultValue: new(0), description: "The title_id whose subtitles to list; 0 is the top of the book."}
+	tocDepth     = numberParameter{name: "depth", min: 1, max: 5, defaultValue: new(1), description: "How many levels to list."}
+	startTitleID = numberParameter{name: "start_title_id", defaultValue: new(0), description: "An answer's next_start_title_id, to go on with a long list. Keep the other arguments the same."}
 	tocQuery     = textParameter{name: "query", optional: true, description: "List only the titles that have all these words, at any depth under parent_id."}
 )
 
@@ -93,7 +93,7 @@ type tocTitle struct {
 }
 
 func readTOC(ctx context.Context, v library.View, args arguments) (answer, error) {
-	depth, err := tocDepth.from(args)
+	depth, err := tocDepth.read(args)
 	if err != nil {
 		return nil, err
 	}
@@ -109,14 +109,14 @@ func readTOC(ctx context.Context, v library.View, args arguments) (answer, error
 	if err != nil {
 		return nil, err
 	}
-	query := tocQuery.from(args)
+	query := tocQuery.read(args)
 	words, err := queryWords(query)
 	if err != nil {
 		return nil, err
 	}
 	// Ignoring such a query would pass the whole list off as its matches.
 	if raw := string(args[tocQuery.name]); len(words) == 0 && (strings.TrimSpace(query) != "" || raw != "" && raw != "null" && raw[0] != '"') {
-		return nil, mistake("query must be a string with at least one word; leave it out to list every title")
+		return nil, argumentError("query must be a string with at least one word; leave it out to list every title")
 	}
 	return contents(ctx, v, tocRequest{b, parent, depth, start.ID, words})
 }

@@ -56,12 +56,14 @@ func schemaOf[T answer]() *jsonschema.Schema {
 	return schema
 }
 
-// mistake is an error in a call's arguments. Its text tells the caller what is valid.
-type mistake string
+// argumentError is an error in a call's arguments. Its text tells the caller what is valid.
+type argumentError string
 
-func (m mistake) Error() string { return string(m) }
+func (m argumentError) Error() string { return string(m) }
 
-func mistakef(format string, args ...any) error { return mistake(fmt.Sprintf(format, args...)) }
+func argumentErrorf(format string, args ...any) error {
+	return argumentError(fmt.Sprintf(format, args...))
+}
 
 func (s *Server) handler(t tool) mcp.ToolHandler {
 	return func(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
@@ -73,11 +75,11 @@ func (s *Server) handler(t tool) mcp.ToolHandler {
 			}
 			return err
 		})
-		_, isMistake := errors.AsType[mistake](err)
+		_, isArgumentError := errors.AsType[argumentError](err)
 		switch {
 		case err == nil:
 			return &mcp.CallToolResult{Content: textContent(result.text()), StructuredContent: result}, nil
-		case isMistake:
+		case isArgumentError:
 			return &mcp.CallToolResult{Content: textContent(err.Error()), IsError: true}, nil
 		case errors.Is(err, library.ErrUnreachable):
 			return nil, methodNotFound(unreachableMessage)
@@ -89,7 +91,7 @@ func (s *Server) handler(t tool) mcp.ToolHandler {
 
 // logFailure keeps the library's own error, which may name its file, for the operator.
 func (s *Server) logFailure(ctx context.Context, during string, err error) {
-	if ctx.Err() == nil { // not just a client that hung up
+	if ctx.Err() == nil { // a call that failed because its client hung up is not logged
 		s.config.Log.Error("the library failed", "during", during, "error", err)
 	}
 }
