@@ -101,14 +101,25 @@ func TestIssuedKeys(t *testing.T) {
 		wantQuota(t, gate.Send(t, call).WantOK(t), 1000, 994)
 	})
 	t.Run("an expiry and a temporary tier end despite the verify cache", func(t *testing.T) {
-		trial := anyList.Key(gate.CreateKey(t, "--account", "trial").Secret)
-		run(t, "accounts", "set", "trial", "--tier", "pro", "--until", "2s")
-		expiring := anyList.Key(gate.CreateKey(t, "--account", "visitor", "--expires", "2s").Secret)
-		gate.Send(t, trial)
-		gate.Send(t, expiring)
-		time.Sleep(3 * time.Second)
-		gate.Refused(t, expiring, 401, "invalid_key")
-		harness.WantHeader(t, gate.Admitted(t, trial).Header, "X-Mcp-Gate-Tier", "free")
+		// Each key's record is taken away for a moment, so only a cached verdict can admit it.
+		wantCached := func(key harness.Key, tier string) {
+			gate.Admitted(t, anyList.Key(key.Secret))
+			record := filepath.Join(gate.Config.Home, "caddy", "mcp_gate", "keys", key.ID+".json")
+			harness.Must(t, os.Rename(record, record+"~"))
+			harness.WantHeader(t, gate.Admitted(t, anyList.Key(key.Secret)).Header, "X-Mcp-Gate-Tier", tier)
+			harness.Must(t, os.Rename(record+"~", record))
+		}
+		const life = 4 * time.Second
+		trial := gate.CreateKey(t, "--account", "trial")
+		run(t, "accounts", "set", "trial", "--tier", "pro", "--until", life.String())
+		wantCached(trial, "pro")
+		expiring := gate.CreateKey(t, "--account", "visitor", "--expires", life.String())
+		ended := time.After(life)
+		wantCached(expiring, "free")
+
+		<-ended
+		gate.Refused(t, anyList.Key(expiring.Secret), 401, "invalid_key")
+		harness.WantHeader(t, gate.Admitted(t, anyList.Key(trial.Secret)).Header, "X-Mcp-Gate-Tier", "free")
 	})
 	t.Run("account names stay text", func(t *testing.T) {
 		for _, account := range []string{"../../x", "a/b", "{env.HOME}", "Acme Inc."} {

@@ -301,6 +301,11 @@ func TestOAuthRecipes(t *testing.T) {
 			harness.WantHeader(t, got, "X-Mcp-Gate-Tier", "pro")
 
 			c.claims[c.tierClaim] = nil
+			if provider == "Microsoft Entra ID" {
+				ofAnyApplication := tokenClaims{"ver": "2.0", "aud": c.claims["aud"], "idtyp": "app"}
+				gate.Refused(t, anyCall.Key(issuer.token(t, ofAnyApplication)), 403, "forbidden")
+				c.claims["roles"] = []string{"Reader"}
+			}
 			harness.WantHeader(t, gate.Admitted(t, anyCall.Key(issuer.token(t, c.claims))).Header, "X-Mcp-Gate-Tier", "free")
 		})
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
 	"github.com/caddy-mcpgate/mcpgate/internal/redistest"
@@ -88,5 +89,17 @@ func TestTheChecksumCatchesEverySingleSlip(t *testing.T) {
 				t.Errorf("%q passes for %q", slip, secret)
 			}
 		}
+	}
+}
+
+func TestStoredOverridesAndUsesStillOpen(t *testing.T) {
+	t.Parallel()
+	ctx, server := t.Context(), redistest.Start(t)
+	record := must(os.ReadFile("testdata/v1-overrides/mcp_gate/" + accountName("acme")))
+	must(server.Client().HSet(ctx, "mcpgate:store", accountName("acme"), record).Result())
+	must(server.Client().HSet(ctx, "mcpgate:store:used:v1", "fixturekey22", "1767225600").Result())
+	for _, p := range []place{filesAt("testdata/v1-overrides"), redisAt(t, fleet.Options{URL: server.URL})} {
+		want(t, must(p.open().Account(ctx, "acme")).Overrides, []Override{{"1d", 5000, time.Time{}}, {"month for tools/call", 80000, epoch.AddDate(0, 0, 30)}})
+		want(t, must(p.open().LastUsed(ctx, "fixturekey22")), map[string]time.Time{"fixturekey22": epoch})
 	}
 }

@@ -36,7 +36,7 @@ func filesAt(folder string) place {
 	return p
 }
 
-func redisAt(t *testing.T, o fleet.Options) place {
+func redisAt(t testing.TB, o fleet.Options) place {
 	p := place{elapsed: new(atomic.Int64)}
 	p.open = func() *Store {
 		o.Timeout = 2 * time.Second

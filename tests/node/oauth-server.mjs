@@ -1,4 +1,5 @@
-// A real authorization server for one resource, whose one user agrees to everything.
+// A real authorization server for one resource, whose users agree to everything.
+// The user who signs in is the request's login_hint, or else "reader".
 // Usage: node oauth-server.mjs ISSUER RESOURCE jwt|opaque. Prints one line for each authorization.
 import { generateKeyPairSync } from "node:crypto";
 import { createServer } from "node:http";
@@ -6,7 +7,7 @@ import Provider, { errors } from "oidc-provider";
 
 const [issuer, resource, accessTokenFormat] = process.argv.slice(2);
 const scopes = ["books:read", "books:export"];
-const accountId = "reader";
+const teams = { alice: "search", bob: "search", carol: "ads" };
 
 const provider = new Provider(issuer, {
   jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },
@@ -17,7 +18,8 @@ const provider = new Provider(issuer, {
     { client_id: "agent", application_type: "native", token_endpoint_auth_method: "none", redirect_uris: ["http://127.0.0.1/callback"] },
   ],
   pkce: { required: () => true },
-  findAccount: () => ({ accountId, claims: () => ({ sub: accountId }) }),
+  findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
+  extraTokenClaims: (_, token) => ({ team: teams[token.accountId] }),
   features: {
     devInteractions: { enabled: false },
     registration: { enabled: true },
@@ -36,6 +38,7 @@ provider.on("server_error", (_, error) => console.error(error));
 async function agree(request, response) {
   const { params } = await provider.interactionDetails(request, response);
   console.log(`authorized ${params.scope.split(" ").sort().join(",")} for ${params.resource} with ${params.code_challenge_method}`);
+  const accountId = params.login_hint ?? "reader";
   const grant = new provider.Grant({ accountId, clientId: params.client_id });
   grant.addOIDCScope(params.scope);
   grant.addResourceScope(params.resource, params.scope);
