@@ -13,6 +13,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/certmagic"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/assertion"
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
 	"github.com/caddy-mcpgate/mcpgate/internal/gate"
@@ -48,6 +49,7 @@ type App struct {
 	limiter   limit.Limiter
 	snapshots *snapshot.Keeper
 	keys      *keys.Store
+	keyring   *assertion.Keyring // nil unless a gate signs
 	gates     []*namedGate
 	stopWatch func()
 }
@@ -123,6 +125,9 @@ func (a *App) declare(c *Config) (*namedGate, error) {
 	callers.Tiers, callers.Store, callers.Redis = config.Policy.TierNames(), a.keys, a.redis
 	callers.Memory, callers.Logger, callers.Observe = kept.callers, a.logger, allMetrics.Gate(c.Name).ObserveVerify
 	if config.Verifier, err = auth.New(callers); err != nil {
+		return nil, err
+	}
+	if config.Signer, err = a.signerFor(c); err != nil {
 		return nil, err
 	}
 	config.Limiter, config.State = a.limiter, kept.state

@@ -77,6 +77,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if len(h.OAuth) > 0 && asksForMetadata(r) && h.app.serveMetadata(w, r, h.gate.Verifier.Resources()) {
 		return nil
 	}
+	if h.app.serveSigningKeys(w, r) {
+		return nil
+	}
 	x := h.gate.Begin(w, r, clientAddress(r))
 	if x == nil {
 		return next.ServeHTTP(w, r)

@@ -24,7 +24,8 @@ func init() {
 }
 
 // Metadata serves the OAuth protected resource metadata (RFC 9728) of gates that
-// never see its paths, because they are under a matcher or in a handle block.
+// never see its paths, because they are under a matcher or in a handle block. It
+// serves the public keys of sign_identity for them too.
 type Metadata struct {
 	app    *App
 	server *caddyhttp.Server
@@ -43,6 +44,9 @@ func (m *Metadata) Provision(ctx caddy.Context) (err error) {
 }
 
 func (m *Metadata) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	if m.app.serveSigningKeys(w, r) {
+		return nil
+	}
 	if !asksForMetadata(r) {
 		return next.ServeHTTP(w, r)
 	}

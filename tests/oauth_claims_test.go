@@ -1,9 +1,11 @@
 package tests
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/tests/harness"
 )
@@ -48,4 +50,36 @@ func TestDocsKeyLinesAdmitNobodyWithoutAKey(t *testing.T) {
 	gate := harness.Gate{Caddy: caddy, Upstream: upstream}
 	gate.Refused(t, anyCall, 401, "auth_required")
 	gate.Admitted(t, anyCall.Key("test")) // The example's first line has the hash of this word.
+}
+
+func TestOAuthTwoResourcesInOneGate(t *testing.T) {
+	t.Parallel()
+	issuer := startIssuer(t, "")
+	policy := threeTiers
+	for _, name := range []string{"a", "b"} {
+		policy += strings.Replace(issuer.block(""), oauthResource, "{$SITE_URL}/"+name+"/mcp", 1)
+	}
+	gate := harness.StartGate(t, policy)
+	for own, other := range map[string]string{"/a/mcp": "/b/mcp", "/b/mcp": "/a/mcp"} {
+		call := anyCall.Key(issuer.token(t, tokenClaims{"aud": gate.URL + own}))
+		gate.Admitted(t, call.To(own))
+		if got := challengeOf(t, gate.Refused(t, call.To(other), 401, "invalid_key"))["resource_metadata"]; got != gate.URL+metadataPath+other {
+			t.Errorf("the challenge at %s names %s", other, got)
+		}
+	}
+}
+
+func TestOAuthSuspensionEndsACallWhoseTokenHasExpired(t *testing.T) {
+	t.Parallel()
+	issuer := startIssuer(t, "")
+	gate := harness.StartGate(t, threeTiers+issuer.block(""))
+	gate.Upstream.Handle(func(w http.ResponseWriter, r *http.Request) {
+		harness.SendEvent(w, "open")
+		<-r.Context().Done()
+	})
+	token := issuer.token(t, tokenClaims{"exp": time.Now().Unix() + 4})
+	call, listen := gate.Open(t, anyCall.Key(token)), gate.Open(t, harness.HTTP(http.MethodGet, "/mcp").Key(token))
+	listen.WaitForEnd(t) // The token has now expired.
+	gate.CLI(t, "accounts", "suspend", "reader").WantSuccess(t)
+	harness.WantContains(t, strings.Join(call.WaitForEnd(t), "\n"), `"suspended"`)
 }

@@ -51,6 +51,7 @@ var steps = []step{
 	single((*Exchange).hideCapabilities),
 	(*Exchange).takeSlots,
 	single((*Exchange).waitForCapacity),
+	single((*Exchange).signIdentity),
 	(*Exchange).charge,
 }
 

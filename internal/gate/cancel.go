@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/admission"
+	"github.com/caddy-mcpgate/mcpgate/internal/assertion"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
@@ -40,6 +41,10 @@ func (x *Exchange) cancelAtUpstream(next Next, why *refusal.Refusal) {
 	r.Header.Set("Content-Length", strconv.Itoa(len(notice.Body)))
 	r.Header.Del(message.MethodHeader)
 	r.Header.Del(message.NameHeader)
+	// The call's own assertion has expired if the call took a minute.
+	if fresh, _ := x.newAssertion(ctx); fresh != "" {
+		r.Header.Set(assertion.Header, fresh)
+	}
 	_ = callNext(next, discard{make(http.Header)}, r) // the client has its answer, whatever comes of this
 }
 

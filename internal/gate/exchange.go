@@ -40,6 +40,8 @@ type Exchange struct {
 	who      identity
 	session  session
 	bill     bill
+	// assertion is empty at a gate without sign_identity.
+	assertion string
 
 	// releases give back what the request holds, such as its place in a queue.
 	releases  []func()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/admission"
+	"github.com/caddy-mcpgate/mcpgate/internal/assertion"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 )
 
@@ -106,6 +107,7 @@ func (x *Exchange) prepareHeaders() {
 			header.Set(name, message.EncodeHeaderValue(value))
 		}
 	}
+	tell(assertion.Header, x.assertion)
 	tell("X-Mcp-Gate-Tier", x.who.tier.Name)
 	if caller := x.who.caller; caller != nil {
 		tell("X-Mcp-Gate-Account", caller.Account)

@@ -28,6 +28,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/assertion"
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/listing"
@@ -57,6 +58,8 @@ type Config struct {
 	Passthrough *policy.Tier
 	// SessionSecret, if any, signs Mcp-Session-Id.
 	SessionSecret []byte
+	// Signer is nil unless the upstream gets a signed assertion of the caller's identity.
+	Signer *assertion.Signer
 	// CacheSize is in bytes. Zero is no cache.
 	CacheSize int64
 	// Pins is nil without a tools lock.
