@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -30,6 +32,7 @@ const (
 type transport struct {
 	small   *connpool.Pool // nil unless the server is reached directly, over plain HTTP/1.1
 	general *http.Transport
+	h2c     bool
 }
 
 func newTransport(a address, authorities *x509.CertPool) *transport {
@@ -54,7 +57,7 @@ func newTransport(a address, authorities *x509.CertPool) *transport {
 		}
 		return &patientConn{Conn: socket, closed: make(chan struct{})}, nil
 	}
-	t := &transport{general: general}
+	t := &transport{general: general, h2c: a.h2c}
 	proxy, _ := http.ProxyFromEnvironment(&http.Request{URL: &a.url}) // net/http ignores a malformed HTTPS_PROXY too
 	switch {
 	case a.h2c:
@@ -76,23 +79,47 @@ func (t *transport) do(ctx context.Context, request *http.Request) (response *ht
 	if t.small != nil && request.ContentLength <= connpool.MaxBody {
 		return t.small.Do(ctx, request)
 	}
-	// http.Transport repeats a POST that it has already sent if it has one of these headers, and
-	// no MCP server promises to honour them. It looks only for this spelling; servers accept any.
+	return t.doOnce(ctx, request)
+}
+
+// doOnce keeps http.Transport from the two ways in which it repeats a POST that the server may have acted on.
+// It may still start again on another connection if nothing was written.
+func (t *transport) doOnce(ctx context.Context, request *http.Request) (response *http.Response, sent bool, err error) {
+	// Over HTTP/1.1 it repeats a POST that has one of these headers, which no MCP server
+	// promises to honour. It looks only for this spelling, and servers accept any.
 	for name, lowerCase := range idempotencyHeaders {
 		if values, found := request.Header[name]; found {
 			delete(request.Header, name)
 			request.Header[lowerCase] = values
 		}
 	}
-	// Otherwise it starts again only when the server cannot have acted on the first attempt.
-	var wrote atomic.Bool
+	var connected, usesHTTP2, wroteHeader atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) { wrote.Store(false) },
-		GotConn: func(httptrace.GotConnInfo) { wrote.Store(true) },
+		GetConn: func(string) { connected.Store(false) },
+		GotConn: func(info httptrace.GotConnInfo) {
+			secure, isTLS := info.Conn.(*tls.Conn)
+			usesHTTP2.Store(t.h2c || isTLS && secure.ConnectionState().NegotiatedProtocol == "h2")
+			connected.Store(true)
+		},
+		WroteHeaders: func() { wroteHeader.Store(true) },
 	})
-	response, err = t.general.RoundTrip(request.WithContext(ctx))
-	return response, wrote.Load(), err
+	// Over HTTP/2 it repeats a request whose stream the server has reset with PROTOCOL_ERROR,
+	// which may come after the call has run: https://go.dev/issue/47635. It does not say why it
+	// asks for the body again, so the harmless repeat after a GOAWAY is given up too.
+	request = request.WithContext(ctx)
+	if getBody := request.GetBody; getBody != nil {
+		request.GetBody = func() (io.ReadCloser, error) {
+			if usesHTTP2.Load() && wroteHeader.Load() {
+				return nil, errStreamReset
+			}
+			return getBody()
+		}
+	}
+	response, err = t.general.RoundTrip(request)
+	return response, connected.Load(), err
 }
+
+var errStreamReset = errors.New("it reset or refused the request's HTTP/2 stream")
 
 var idempotencyHeaders = map[string]string{"Idempotency-Key": "idempotency-key", "X-Idempotency-Key": "x-idempotency-key"}
 
