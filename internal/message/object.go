@@ -6,6 +6,8 @@ import (
 	"io"
 	"math"
 	"slices"
+	"sync"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -52,7 +54,7 @@ func parseArray(text []byte, most int) ([][]byte, error) { return elements(text,
 
 // elements returns the values in an array, or the names and values in an object.
 func elements(text []byte, opening jsontext.Kind, most int) ([][]byte, error) {
-	values := make([][]byte, 0, 8)
+	values := make([][]byte, 0, 16)
 	err := eachPart(text, opening, func(value []byte) error {
 		if len(values) == most {
 			return errTooLong
@@ -66,11 +68,21 @@ func elements(text []byte, opening jsontext.Kind, most int) ([][]byte, error) {
 	return values, nil
 }
 
+// decoders saves making a decoder for each object, which takes longer than reading a small one.
+var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
+
+var emptyInput = bytes.NewReader(nil)
+
 // eachPart calls visit with each value in an array, or with each name and value
 // in an object. The slices point into text.
 func eachPart(text []byte, opening jsontext.Kind, visit func([]byte) error) error {
 	text = bytes.TrimPrefix(text, byteOrderMark)
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(text), lenient)
+	decoder := decoders.Get().(*jsontext.Decoder)
+	decoder.Reset(bytes.NewBuffer(text), lenient)
+	defer func() {
+		decoder.Reset(emptyInput, lenient) // or the pool would keep text alive
+		decoders.Put(decoder)
+	}()
 	if token, err := decoder.ReadToken(); err != nil || token.Kind() != opening {
 		return errOtherKind
 	}
@@ -95,8 +107,24 @@ func eachPart(text []byte, opening jsontext.Kind, visit func([]byte) error) erro
 
 // Text decodes a JSON string.
 func Text(value []byte) (text string, ok bool) {
+	if isUnescapedString(value) {
+		return string(value[1 : len(value)-1]), true
+	}
 	decoded, err := jsontext.AppendUnquote(nil, value)
 	return string(decoded), err == nil
+}
+
+// isUnescapedString reports whether value is a JSON string whose text is the bytes between its quotes.
+func isUnescapedString(value []byte) bool {
+	if len(value) < 2 || value[0] != '"' || value[len(value)-1] != '"' {
+		return false
+	}
+	for _, b := range value[1 : len(value)-1] {
+		if b < ' ' || b >= utf8.RuneSelf || b == '"' || b == '\\' {
+			return false
+		}
+	}
+	return true
 }
 
 // Get returns a member's value, or nil.

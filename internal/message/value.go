@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -27,15 +26,15 @@ type Value struct {
 	text  []byte
 	depth int
 
+	decoded string // what Text has returned, since several rules may ask
+
 	// The rest is filled in by split.
 	isSplit  bool
 	splitErr error
 	children []Value
-	names    []string       // of an object, parallel to children
-	byFolded map[string]int // an object's children by foldedName; repeated where there are several
+	// name and folded are set for a member of an object.
+	name, folded string
 }
-
-const repeated = -1
 
 // Bounds on the objects and arrays that a rule reads. They keep the memory and
 // time that a rule takes in proportion to the body.
@@ -65,6 +64,9 @@ func (v *Value) Kind() jsontext.Kind {
 	return jsontext.Value(v.text).Kind()
 }
 
+// Parts returns how many members or elements the value has, once one has been asked for.
+func (v *Value) Parts() int { return len(v.children) }
+
 // Size returns the length of the value's JSON in bytes.
 func (v *Value) Size() int { return len(v.text) }
 
@@ -73,27 +75,36 @@ func (v *Value) Member(name string) (*Value, error) {
 	if err := v.split('{'); err != nil {
 		return nil, err
 	}
-	at, found := v.byFolded[foldedName(name)]
-	switch {
-	case !found:
-		return nil, nil
-	case at == repeated || v.names[at] != name || !isPlainText(name):
-		return nil, ErrAmbiguous
-	case v.children[at].Kind() == 'n':
+	var found *Value
+	folded := foldedName(name)
+	for i := range v.children {
+		if child := &v.children[i]; child.folded == folded {
+			if found != nil || child.name != name || !isPlainText(name) {
+				return nil, ErrAmbiguous
+			}
+			found = child
+		}
+	}
+	if found == nil || found.Kind() == 'n' {
 		return nil, nil
 	}
-	return &v.children[at], nil
+	return found, nil
 }
 
-// Names returns the names of an object's members. The caller must not change them.
+// Names returns the names of an object's members.
 func (v *Value) Names() ([]string, error) {
 	if err := v.split('{'); err != nil {
 		return nil, err
 	}
-	if len(v.byFolded) < len(v.names) || slices.ContainsFunc(v.names, func(name string) bool { return !isPlainText(name) }) {
-		return nil, ErrAmbiguous
+	names, seen := make([]string, len(v.children)), make(map[string]bool, len(v.children))
+	for i := range v.children {
+		child := &v.children[i]
+		if seen[child.folded] || !isPlainText(child.name) {
+			return nil, ErrAmbiguous
+		}
+		names[i], seen[child.folded] = child.name, true
 	}
-	return v.names, nil
+	return names, nil
 }
 
 // Elements returns an array's elements.
@@ -109,10 +120,14 @@ func (v *Value) Text() (string, error) {
 	if v.Kind() != '"' {
 		return "", ErrWrongType
 	}
+	if v.decoded != "" {
+		return v.decoded, nil
+	}
 	text, valid := Text(v.text)
 	if !valid || strings.Contains(text, "\x00") {
 		return "", ErrBadText
 	}
+	v.decoded = text
 	return text, nil
 }
 
@@ -166,15 +181,10 @@ func (v *Value) readChildren(kind jsontext.Kind) error {
 	if kind == '[' {
 		return nil
 	}
-	v.names, v.byFolded = make([]string, len(v.children)), make(map[string]int, len(v.children))
-	for i := range v.names {
-		v.names[i], _ = Text(parts[2*i]) // what is not Unicode becomes U+FFFD, which foldedName drops
-		folded := foldedName(v.names[i])
-		if _, taken := v.byFolded[folded]; taken {
-			v.byFolded[folded] = repeated
-		} else {
-			v.byFolded[folded] = i
-		}
+	for i := range v.children {
+		child := &v.children[i]
+		child.name, _ = Text(parts[2*i]) // what is not Unicode becomes U+FFFD, which foldedName drops
+		child.folded = foldedName(child.name)
 	}
 	return nil
 }
@@ -183,6 +193,9 @@ func (v *Value) readChildren(kind jsontext.Kind) error {
 // one that ignores letter case, drops bytes that it cannot decode, or ends a
 // string at NUL as C does. The usual name, in lower case, is its own folded name.
 func foldedName(name string) string {
+	if isLowerCaseASCII(name) {
+		return name
+	}
 	name, _, _ = strings.Cut(name, "\x00")
 	return strings.Map(func(r rune) rune {
 		if r == utf8.RuneError {
@@ -192,5 +205,16 @@ func foldedName(name string) string {
 	}, name)
 }
 
+func isLowerCaseASCII(name string) bool {
+	for _, b := range []byte(name) {
+		if b == 0 || b >= utf8.RuneSelf || 'A' <= b && b <= 'Z' {
+			return false
+		}
+	}
+	return true
+}
+
 // isPlainText reports whether every parser decodes a name to the same text.
-func isPlainText(name string) bool { return !strings.ContainsAny(name, "\x00\uFFFD") }
+func isPlainText(name string) bool {
+	return isLowerCaseASCII(name) || !strings.ContainsAny(name, "\x00\uFFFD")
+}

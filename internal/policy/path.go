@@ -15,7 +15,13 @@ import (
 // last). Any of these can turn a harmless segment into "..", or into several
 // segments. A name such as "50%25 off" or "café" stays one segment, and passes.
 func isPlainPath(text string) bool {
-	if !strings.HasPrefix(text, "/") || len(text) > longestPath || strings.ContainsFunc(text, isBackslashOrControl) {
+	if !strings.HasPrefix(text, "/") || len(text) > longestPath {
+		return false
+	}
+	if hasOnlyOrdinaryBytes(text) {
+		return true
+	}
+	if strings.ContainsFunc(text, isBackslashOrControl) {
 		return false
 	}
 	hasParent, hasSlashInName := false, false
@@ -43,6 +49,22 @@ func isPlainPath(text string) bool {
 
 // longestPath is Linux's PATH_MAX. A server that cut a longer path short could end up somewhere else.
 const longestPath = 4096
+
+// hasOnlyOrdinaryBytes is true of most paths: they have nothing that a server would decode or trim.
+func hasOnlyOrdinaryBytes(text string) bool {
+	for _, b := range []byte(text) {
+		if b <= ' ' || b > '~' || b == '%' || b == '\\' || b == '"' || b == '\'' {
+			return false
+		}
+	}
+	return true
+}
+
+// isUnder reports whether a clean path is a clean directory or lies in it.
+func isUnder(path, directory string) bool {
+	rest, found := strings.CutPrefix(path, directory)
+	return found && (rest == "" || rest[0] == '/' || directory == "/")
+}
 
 func isBackslashOrControl(r rune) bool { return r == '\\' || unicode.IsControl(r) }
 

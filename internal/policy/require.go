@@ -41,7 +41,7 @@ type ArgumentRule struct {
 	dryRun    bool
 
 	path        []string
-	directories []string // cleaned, each with a final slash
+	directories []string // with . and .. resolved
 	patterns    []glob
 	numbers     []float64 // the patterns that are numbers
 	expression  *expression.Expression
@@ -86,7 +86,7 @@ func (a *ArgumentRule) compile() (err error) {
 		if !isPlainPath(directory) || strings.Contains(directory, "*") {
 			return fmt.Errorf("%q is not an absolute directory: write its whole path from /, such as /srv/data, without ~, * or a backslash", directory)
 		}
-		a.directories = append(a.directories, withFinalSlash(directory))
+		a.directories = append(a.directories, path.Clean(directory))
 	}
 	for _, pattern := range c.In {
 		a.patterns = append(a.patterns, newGlob(pattern))
@@ -212,16 +212,11 @@ func (a *ArgumentRule) checkPath(value *message.Value) error {
 	if !isPlainPath(text) {
 		return errUnclear
 	}
-	resolved := withFinalSlash(text)
-	if !slices.ContainsFunc(a.directories, func(directory string) bool { return strings.HasPrefix(resolved, directory) }) {
+	resolved := path.Clean(text)
+	if !slices.ContainsFunc(a.directories, func(directory string) bool { return isUnder(resolved, directory) }) {
 		return errNotAllowed
 	}
 	return nil
-}
-
-// withFinalSlash resolves . and .. in a path. The final slash keeps /srv/data2 from starting with /srv/data.
-func withFinalSlash(absolute string) string {
-	return strings.TrimSuffix(path.Clean(absolute), "/") + "/"
 }
 
 // refusal tells a model what is allowed. It never repeats a value, since messages may be logged.

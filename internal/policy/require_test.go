@@ -55,6 +55,7 @@ func TestUnder(t *testing.T) {
 		cases[`{"path":`+string(message.String(path))+`}`] = want
 	}
 	wantAdmitted(t, Condition{Argument: "path", Under: []string{"/srv/data/", "/tmp"}}, cases)
+	wantAdmitted(t, Condition{Argument: "path", Under: []string{"/"}}, map[string]bool{`{"path":"/a"}`: true, `{"path":"/.."}`: true, `{"path":"a"}`: false})
 }
 
 func TestARuleFailsClosed(t *testing.T) {

@@ -29,6 +29,9 @@ import (
 const (
 	maxCost      = 100_000
 	bytesPerUnit = 100
+	// elementCost is high because CEL's count takes time in proportion to the square of
+	// a loop's rounds: its refValStack grows with each, and is searched at every step.
+	elementCost = 40
 )
 
 // The variables that an expression sees. Declaring each of the caller's fields by
@@ -55,6 +58,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 // Expression is a compiled condition. It is safe for concurrent use.
 type Expression struct {
 	program     cel.Program
+	hasLoop     bool
 	readsArgs   bool
 	readsClaims bool
 	arguments   []string
@@ -82,9 +86,13 @@ func Compile(text string) (*Expression, error) {
 			return nil, err
 		}
 	}
-	e.program, err = env.Program(checked,
-		cel.CustomDecoratorV2(compareStrictly), cel.OptimizeRegex(interpreter.MatchesRegexOptimization),
-		cel.CostTracking(stringCosts{}), cel.CostLimit(maxCost))
+	options := []cel.ProgramOption{cel.CustomDecoratorV2(compareStrictly), cel.OptimizeRegex(interpreter.MatchesRegexOptimization)}
+	// CEL's count doubles the time of an evaluation. Without a loop it is not needed:
+	// each operation runs once, on values that were counted when they were read.
+	if e.hasLoop {
+		options = append(options, cel.CostTracking(stringCosts{}), cel.CostLimit(maxCost))
+	}
+	e.program, err = env.Program(checked, options...)
 	return e, err
 }
 
@@ -95,6 +103,8 @@ func (e *Expression) inspect(node ast.Expr) error {
 	case ast.IdentKind:
 		e.readsArgs = e.readsArgs || isArgs(node)
 		e.readsClaims = e.readsClaims || node.AsIdent() == claimsVariable
+	case ast.ComprehensionKind:
+		e.hasLoop = true
 	case ast.SelectKind:
 		if selection := node.AsSelect(); isArgs(selection.Operand()) {
 			e.noteArgument(selection.FieldName())

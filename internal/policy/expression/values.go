@@ -71,6 +71,10 @@ func (run *evaluation) spend(units int) bool {
 
 // NativeToValue implements [types.Adapter], through which a list converts its elements.
 func (run *evaluation) NativeToValue(element any) ref.Val {
+	if !run.spend(elementCost) {
+		// This is how CEL's own cost limit ends an evaluation. Eval recovers, and returns it as the error.
+		panic(interpreter.EvalCancelledError{Message: run.fault.Error(), Cause: interpreter.CostLimitExceeded})
+	}
 	if value, isJSON := element.(*message.Value); isJSON {
 		return run.read(value)
 	}
@@ -137,6 +141,7 @@ func (o object) Find(key ref.Val) (ref.Val, bool) {
 		return types.WrapErr(ErrUnusable), false
 	}
 	member, err := o.value.Member(string(name))
+	o.run.spend(o.value.Parts() / bytesPerUnit)
 	switch {
 	case err != nil:
 		return o.run.fail(err), false
