@@ -33,6 +33,8 @@ var targets = []struct {
 	{"429-redis", "stock", 2.5},
 	{"cache-hit", "stock", 2.5},
 	{"callers", "memory", 0.90},
+	{"rules-ten", "rules-none", 0.95},
+	{"rules-expression", "rules-none", 0.90},
 }
 
 // chosen reports whether -modes asks for a mode, and ends the run if the flags name one that does not exist.
