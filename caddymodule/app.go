@@ -157,6 +157,7 @@ func (a *App) Start() error {
 func (a *App) takeOver() {
 	for _, g := range a.gates {
 		g.config.State.Use(&g.config)
+		allMetrics.Gate(g.config.Name).WatchChangedTools(g.config.Pins.Changed)
 		allMetrics.Gate(g.config.Name).WatchDependencies(func() map[string]bool {
 			failing := make(map[string]bool)
 			if a.redis != nil {

@@ -12,7 +12,7 @@ func (a *App) backend() admin.Backend {
 	for _, g := range a.gates {
 		backend.Gates = append(backend.Gates, admin.Gate{
 			Name: g.config.Name, Policy: g.config.Policy, Lines: g.lines, AccountService: g.config.Verifier.AccountService,
-			Throttle: g.config.Verifier.Throttle(),
+			Throttle: g.config.Verifier.Throttle(), UpstreamTools: g.upstreamTools,
 		})
 	}
 	slices.SortFunc(backend.Gates, func(a, b admin.Gate) int { return cmp.Compare(a.Name, b.Name) })

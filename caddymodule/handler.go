@@ -80,6 +80,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if h.app.serveSigningKeys(w, r) {
 		return nil
 	}
+	if h.standsAside(r) {
+		return next.ServeHTTP(w, r)
+	}
 	x := h.gate.Begin(w, r, clientAddress(r))
 	if x == nil {
 		return next.ServeHTTP(w, r)

@@ -62,6 +62,9 @@ func exampleCaddyfiles(t *testing.T) map[string]string {
 func withStandIns(t *testing.T, caddyfile string) harness.Config {
 	t.Helper()
 	caddyfile = secretFile.ReplaceAllLiteralString(caddyfile, "{file."+harness.WriteFile(t, "secret", sessionSecret)+"}")
+	if strings.Contains(caddyfile, "tools_lock tools.lock") {
+		caddyfile = strings.ReplaceAll(caddyfile, "tools.lock", harness.WriteFile(t, "tools.lock", `{"version":1,"tools":[]}`))
+	}
 	config := harness.Config{Caddyfile: logFile.ReplaceAllLiteralString(caddyfile, "output file "+filepath.Join(t.TempDir(), "log"))}
 	for _, match := range envPlaceholder.FindAllStringSubmatch(caddyfile, -1) {
 		switch name := match[1]; {

@@ -30,7 +30,7 @@ func TestARefusedArgumentReachesNothingAndSpendsNothing(t *testing.T) {
 		gate.Admitted(t, era.Call("tried", `{"v":"s3cret"}`).Key(freeKey))
 		remaining -= 3
 	}
-	wantMetric(t, gate.Caddy, 2, "would_refuse_total", `reason="argument_denied"`)
+	wantMetric(t, gate.Caddy, 2, "would_refuse_total", "reason=argument_denied")
 	gate.WaitForLog(t, "require tool:tried v in 1")
 	wantWithout(t, gate.Logs(), "s3cret")
 }
@@ -53,7 +53,7 @@ func TestHiddenCapabilitiesNeverReachTheUpstream(t *testing.T) {
 
 	gate.Reload(t, harness.Gated("dry_run\nhide_capabilities roots", gate.Upstream.Endpoint))
 	harness.WantContains(t, gate.Admitted(t, initialize).Body, declared)
-	wantMetric(t, gate.Caddy, 1, "would_refuse_total", `reason="capability_hidden"`)
+	wantMetric(t, gate.Caddy, 1, "would_refuse_total", "reason=capability_hidden")
 }
 
 const (
@@ -109,7 +109,7 @@ func TestAChangedToolIsCaughtAndShown(t *testing.T) {
 	gate.Reload(t, harness.Gated("tier anonymous\ntools_lock "+lock+" dry_run", gate.Upstream.Endpoint))
 	wantListed(t, gate.Send(t, list), "read", "extra")
 	gate.Admitted(t, read)
-	wantMetric(t, gate.Caddy, 1, "would_refuse_total", `reason="tool_changed"`)
+	wantMetric(t, gate.Caddy, 1, "would_refuse_total", "reason=tool_changed")
 
 	approved := harness.WriteFile(t, "tools.lock", gate.CLI(t, "tools", "lock", "--gate", "default").WantSuccess(t).Stdout)
 	gate.Reload(t, harness.Gated("tier anonymous\ntools_lock "+approved, gate.Upstream.Endpoint))
@@ -136,8 +136,8 @@ func TestRulesAndLocksUseMergedNames(t *testing.T) {
 	gate := harness.StartCaddy(t, harness.Config{Site: "mcp_gate\n" + proxy})
 	lock := harness.WriteFile(t, "tools.lock", gate.CLI(t, "tools", "lock", "--gate", "default").WantSuccess(t).Stdout)
 	gate.Reload(t, harness.Config{Site: "mcp_gate {\ntools_lock " + lock + "\nrequire tool:a_echo text in yes\n}\n" + proxy})
-	wantToolText(t, gate, callWithText(harness.Modern, "a_echo", "yes"), "yes")
-	wantToolText(t, gate, callWithText(harness.Modern, "b_echo", "no"), "no")
+	wantToolText(t, gate, callWithText(harness.Modern, "a_echo", "yes"), "fixture:yes")
+	wantToolText(t, gate, callWithText(harness.Modern, "b_echo", "no"), "fixture:no")
 	harness.WantContains(t, gate.Send(t, callWithText(harness.Modern, "a_echo", "no")).Tool(t).Text(), "is not allowed")
 	gate.Send(t, harness.Modern.Request("tools/list", "")).WantOK(t)
 	wantMetric(t, gate, 0, "changed_tools")
@@ -184,4 +184,39 @@ func TestValidationWarnsOfAVoidLine(t *testing.T) {
 			t.Errorf("%s\ngot %s", site, out.Text())
 		}
 	}
+}
+
+func TestLockingFindsTheWayToAGatesUpstream(t *testing.T) {
+	t.Parallel()
+	wiki, files := harness.NewUpstream(t), harness.StartEverythingServer(t, harness.Legacy)
+	serveTools(wiki, readTool)
+	gate := harness.StartCaddy(t, harness.Config{Site: `
+		handle_path /wiki/* {
+			mcp_gate wiki {
+				tier nobody
+			}
+			` + wiki.ReverseProxy() + `
+		}
+		@files host files.example
+		handle @files {
+			mcp_gate files {
+				tier nobody
+			}
+			` + files.MCPProxy() + `
+		}
+		@odd path_regexp ^/odd$
+		handle @odd {
+			mcp_gate odd
+			` + wiki.MCPProxy() + `
+		}`})
+	harness.WantContains(t, gate.CLI(t, "tools", "lock", "--gate", "wiki").WantSuccess(t).Stdout, "Reads a file.")
+	if path := wiki.Last(t).Path; path != "/mcp" {
+		t.Errorf("the upstream was asked at %s", path)
+	}
+	direct := gate.CLI(t, "tools", "lock", files.URL+"/mcp").WantSuccess(t).Stdout
+	if got := gate.CLI(t, "tools", "lock", "--gate", "files").WantSuccess(t).Stdout; got != direct {
+		t.Errorf("through the gate the lock is %s, and directly %s", got, direct)
+	}
+	gate.CLI(t, "tools", "lock", "--gate", "odd").WantFailure(t, "does not get as far as the gate", "--path")
+	gate.CLI(t, "tools", "lock", "--gate", "odd", "--path", "/odd").WantSuccess(t)
 }

@@ -75,8 +75,8 @@ Exit codes: 0 no difference, 1 a difference or no answer from the server,
 
 // toolSource is the server whose tools a command reads.
 type toolSource struct {
-	url, key, host, gate string
-	timeout              time.Duration
+	url, key, host, path, gate string
+	timeout                    time.Duration
 }
 
 // newToolsCommand returns a command whose arguments are a URL, unless --gate is given, and then so many files.
@@ -87,8 +87,8 @@ func newToolsCommand(use, short string, files int, run func(*invocation, *toolSo
 		switch {
 		case hasURL == (source.gate != ""):
 			return admin.Invalid("give either a URL or --gate: the form is '%s'", in.cmd.UseLine())
-		case !hasURL && source.key+source.host != "":
-			return misuse(in.cmd, "--key and --host go with a URL, not with --gate")
+		case hasURL && source.path != "":
+			return misuse(in.cmd, "--path goes with --gate: a URL has its own")
 		case source.timeout <= 0:
 			return misuse(in.cmd, "--timeout must be positive")
 		case hasURL:
@@ -99,13 +99,23 @@ func newToolsCommand(use, short string, files int, run func(*invocation, *toolSo
 	cmd.Args = argumentCount(files, files+1)
 	flags := cmd.Flags()
 	flags.StringVar(&source.gate, "gate", "", "Ask the upstream of this gate in the running Caddy")
-	flags.StringVar(&source.key, "key", "", "Key or access token to send to the URL; - reads it from standard input")
-	flags.StringVar(&source.host, "host", "", "Host to send in place of the URL's")
+	flags.StringVar(&source.key, "key", "", "Key or access token to send; - reads it from standard input")
+	flags.StringVar(&source.host, "host", "", "Host to send, in place of the URL's or of the gate's site")
+	flags.StringVar(&source.path, "path", "", "With --gate, the path at which clients connect, if the gate's matchers do not tell")
 	flags.DurationVar(&source.timeout, "timeout", time.Minute, "Time for listing the tools")
 	return cmd
 }
 
 func (s *toolSource) read(in *invocation) (*toolslock.Lock, error) {
+	if s.key == "-" {
+		text, err := readText(in.cmd.InOrStdin(), "the key", maxCheckedKey)
+		if err != nil {
+			return nil, err
+		}
+		if s.key = strings.TrimSpace(string(text)); s.key == "" {
+			return nil, admin.Invalid("the key on standard input is empty: leave --key out to send none")
+		}
+	}
 	ctx, cancel := context.WithTimeout(in.cmd.Context(), s.timeout)
 	defer cancel()
 	list := s.listFromURL
@@ -123,18 +133,8 @@ func (s *toolSource) read(in *invocation) (*toolslock.Lock, error) {
 	return lock, nil
 }
 
-func (s *toolSource) listFromURL(ctx context.Context, in *invocation) ([][]byte, error) {
-	key := s.key
-	if key == "-" {
-		text, err := readText(in.cmd.InOrStdin(), "the key", maxCheckedKey)
-		if err != nil {
-			return nil, err
-		}
-		if key = strings.TrimSpace(string(text)); key == "" {
-			return nil, admin.Invalid("the key on standard input is empty: leave --key out to send none")
-		}
-	}
-	target, err := doctor.NewTarget(s.url, key, s.host)
+func (s *toolSource) listFromURL(ctx context.Context, _ *invocation) ([][]byte, error) {
+	target, err := doctor.NewTarget(s.url, s.key, s.host)
 	if err != nil {
 		return nil, admin.Invalid("%v", err)
 	}
@@ -143,7 +143,7 @@ func (s *toolSource) listFromURL(ctx context.Context, in *invocation) ([][]byte,
 
 func (s *toolSource) listFromGate(ctx context.Context, in *invocation) (definitions [][]byte, err error) {
 	err = in.withClient(func(_ context.Context, client *admin.Client) error {
-		answer, err := admin.Call(ctx, client, admin.ListTools, admin.ToolsQuery{Gate: s.gate})
+		answer, err := admin.Call(ctx, client, admin.ListTools, admin.ToolsQuery{Gate: s.gate, Host: s.host, Path: s.path, Key: s.key})
 		for _, definition := range answer.Tools {
 			definitions = append(definitions, definition)
 		}

@@ -86,7 +86,6 @@ type Policy struct {
 	networks     []network // the narrowest first
 	housekeeping [housekeepingKinds]*limit.Window
 	capped       []string
-	readsClaims  bool
 }
 
 type network struct {
@@ -128,9 +127,6 @@ func (p *Policy) addTier(t *Tier) {
 	for _, c := range t.Caps {
 		p.capped = append(p.capped, c.Argument)
 	}
-	for _, rule := range t.allArgumentRules {
-		p.readsClaims = p.readsClaims || rule.expression != nil && rule.expression.ReadsClaims()
-	}
 }
 
 func sortedSet(texts []string) []string { return slices.Compact(slices.Sorted(slices.Values(texts))) }
@@ -154,9 +150,6 @@ func (p *Policy) KeylessTier(addr netip.Addr) *Tier {
 
 // CappedArguments returns every argument name that some cap reads.
 func (p *Policy) CappedArguments() []string { return p.capped }
-
-// ReadsClaims reports whether some expression reads [Caller.Claims].
-func (p *Policy) ReadsClaims() bool { return p.readsClaims }
 
 // NamedTools returns the tools that the rules name without a pattern.
 func (p *Policy) NamedTools() []string {

@@ -121,8 +121,8 @@ func TestAChangedToolIsRefusedUntilAListRestoresIt(t *testing.T) {
 		if _, err := pins.FilterResult(result); err != nil || string(result.Get("tools")) != "["+step.kept+"]" {
 			t.Errorf("%s: kept %s, %v", step.listed, result.Get("tools"), err)
 		}
-		if refused := pins.Check("a"); (refused != nil) != step.changed || (pins.Changed() == 1) != step.changed {
-			t.Errorf("%s: got %v, and %d changed", step.listed, refused, pins.Changed())
+		if refused := pins.Check("a"); (refused != nil) != step.changed || (pins.Changed() != nil) != step.changed {
+			t.Errorf("%s: got %v, and %q changed", step.listed, refused, pins.Changed())
 		}
 	}
 	if refused := pins.Check("new"); refused == nil || refused.Reason != refusal.Forbidden {

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -78,19 +79,20 @@ func (p *Pins) isChanged(name string) bool {
 	return wasListed && p.lock.Has(name) && seen != p.lock.tools[name].digest
 }
 
-// Changed returns how many locked tools differed from the lock when they were last listed.
-func (p *Pins) Changed() (count int) {
+// Changed returns the locked tools that differed from the lock when they were last listed, sorted.
+func (p *Pins) Changed() (names []string) {
 	if p == nil {
-		return 0
+		return nil
 	}
 	p.tracker.mu.RLock()
 	defer p.tracker.mu.RUnlock()
 	for name := range p.tracker.lastSeen {
 		if p.isChanged(name) {
-			count++
+			names = append(names, name)
 		}
 	}
-	return count
+	slices.Sort(names)
+	return names
 }
 
 // FilterResult takes a result of tools/list as the upstream sent it. It notes each

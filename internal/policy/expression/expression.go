@@ -57,11 +57,10 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 
 // Expression is a compiled condition. It is safe for concurrent use.
 type Expression struct {
-	program     cel.Program
-	hasLoop     bool
-	readsArgs   bool
-	readsClaims bool
-	arguments   []string
+	program   cel.Program
+	hasLoop   bool
+	readsArgs bool
+	arguments []string
 }
 
 // Compile checks an expression. Its error names the place of the mistake.
@@ -102,7 +101,6 @@ func (e *Expression) inspect(node ast.Expr) error {
 	switch node.Kind() {
 	case ast.IdentKind:
 		e.readsArgs = e.readsArgs || isArgs(node)
-		e.readsClaims = e.readsClaims || node.AsIdent() == claimsVariable
 	case ast.ComprehensionKind:
 		e.hasLoop = true
 	case ast.SelectKind:
@@ -134,9 +132,6 @@ func (e *Expression) noteArgument(name string) {
 
 // Arguments returns the names of the arguments that the expression spells out.
 func (e *Expression) Arguments() []string { return e.arguments }
-
-// ReadsClaims reports whether the expression uses caller.claims.
-func (e *Expression) ReadsClaims() bool { return e.readsClaims }
 
 // Input is what an expression sees of a call.
 type Input struct {
