@@ -15,9 +15,6 @@ const (
 	redisFailing = "Redis is failing"
 	redisBack    = "Redis is back"
 
-	// impatient is short enough to wait for, and long enough for a loaded machine.
-	impatient = "timeout 2s\n"
-
 	ampleUnits = 1_000_000
 	ampleTiers = "tier anonymous {\nlimit 1000000/1d\n}\ntier free {\nlimit 1000000/1d\n}\n"
 )
@@ -31,16 +28,20 @@ type traffic struct {
 }
 
 func startTraffic(t *testing.T, gate harness.Gate, request harness.Request) *traffic {
+	return startCallers(t, 4, func() (harness.Response, error) { return gate.Try(request) })
+}
+
+func startCallers(t *testing.T, n int, call func() (harness.Response, error)) *traffic {
 	tr, stopped := new(traffic), make(chan struct{})
 	var callers sync.WaitGroup
-	for range 4 {
+	for range n {
 		callers.Go(func() {
 			for {
 				select {
 				case <-stopped:
 					return
 				case <-time.After(10 * time.Millisecond):
-					tr.record(gate.Try(request))
+					tr.record(call())
 				}
 			}
 		})
@@ -107,7 +108,7 @@ func TestFleetRidesOutAnOutageUnderTraffic(t *testing.T) {
 			t.Run(name+", on_error "+onError, func(t *testing.T) {
 				t.Parallel()
 				redis := start(t)
-				gate := startFleet(t, 1, redis.url, impatient+redis.options+"on_error "+onError, ampleTiers)[0]
+				gate := startFleet(t, 1, redis.url, redis.options+"on_error "+onError, ampleTiers)[0]
 				unverified := anyCall.Key(gate.CreateKey(t, "--account", "acme").Secret)
 				earlier := anyCall.From(harness.NewIP())
 				gate.Spend(t, 3, earlier)
@@ -137,7 +138,7 @@ func TestFleetCountsEachCallOnceThroughScriptFlushAndLostReplies(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	relay := redistest.StartRelay(t, server)
-	gate := startFleet(t, 1, relay.URL, unhurried+"on_error deny", ampleTiers)[0]
+	gate := startFleet(t, 1, relay.URL, "on_error deny", ampleTiers)[0]
 
 	calls := startTraffic(t, gate, anyCall)
 	for range 3 {
@@ -157,20 +158,19 @@ func TestFleetCountsEachCallOnceThroughScriptFlushAndLostReplies(t *testing.T) {
 	unlucky := anyCall.From(ip)
 	relay.LoseReply(ip)
 	gate.Send(t, unlucky).WantRefusal(t, 503, "unavailable")
-	gate.WaitForLog(t, redisBack)
 	calls.await(t, "admitted")
 	calls.stop()
 	calls.wantOnly(t, "admitted", "unavailable")
 	if got := counted(t, gate, unlucky); got != 1 {
 		t.Errorf("the call whose reply was lost was counted %d times", got)
 	}
-	wantOutageLines(t, gate, 1)
+	wantOutageLines(t, gate, 0)
 }
 
 func TestFleetLimitsPerInstanceFromWhatWasSpent(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	fleet := startFleet(t, 2, server.URL, unhurried, anonymousTier("limit 10/1d"))
+	fleet := startFleet(t, 2, server.URL, "", anonymousTier("limit 10/1d"))
 	fleet[0].Spend(t, 3, anyCall)
 	fleet[1].Spend(t, 4, anyCall)
 	server.Kill()
@@ -184,7 +184,7 @@ func TestFleetStartsWhileRedisIsDown(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	server.Kill()
-	gate := startFleet(t, 1, server.URL, unhurried, anonymousTier("limit 2/1d"))[0]
+	gate := startFleet(t, 1, server.URL, "", anonymousTier("limit 2/1d"))[0]
 	gate.Spend(t, 2, anyCall)
 	gate.Refused(t, anyCall, 429, "rate_limited")
 	gate.Reload(t, gate.Config)
@@ -193,8 +193,9 @@ func TestFleetStartsWhileRedisIsDown(t *testing.T) {
 	server.Restart()
 	gate.WaitForLog(t, redisBack)
 	gate.Admitted(t, anyCall.From(harness.NewIP()))
-	if counters := server.Client().Keys(t.Context(), "mcpgate:limit:*").Val(); len(counters) != 1 {
-		t.Errorf("Redis holds the counters %q, want one", counters)
+	if counters := server.Client().Keys(t.Context(), "mcpgate:limit:*").Val(); len(counters) != 2 {
+		t.Errorf("Redis holds the counters %q, want the new caller's and the one written back", counters)
 	}
+	gate.Refused(t, anyCall, 429, "rate_limited")
 	wantOutageLines(t, gate, 1)
 }

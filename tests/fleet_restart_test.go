@@ -81,7 +81,7 @@ func TestFleetTakes50ReloadsUnderLoad(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) harness.Gate{
 		"memory": func(t *testing.T) harness.Gate { return harness.StartGate(t, ampleTiers) },
 		"redis": func(t *testing.T) harness.Gate {
-			return startFleet(t, 1, redistest.Start(t).URL, unhurried+"on_error deny", ampleTiers)[0]
+			return startFleet(t, 1, redistest.Start(t).URL, "on_error deny", ampleTiers)[0]
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

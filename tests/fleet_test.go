@@ -14,9 +14,6 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/tests/harness"
 )
 
-// unhurried keeps a Redis that shares a loaded machine from being taken for dead.
-const unhurried = "timeout 60s\n"
-
 // onRedis returns the config of a gate on Redis. Options is the inside of the redis block.
 func onRedis(url, options, policy string, upstream *harness.Upstream) harness.Config {
 	config := harness.Gated(policy, upstream.Endpoint)
@@ -106,7 +103,7 @@ func wantReached(t *testing.T, upstream *harness.Upstream, want int) {
 
 func TestFleetAdmitsExactlyWhatOneGateWould(t *testing.T) {
 	t.Parallel()
-	fleet := startFleet(t, 3, redistest.Start(t).URL, unhurried, anonymousTier("limit 1000/1h\nlimit 2000/1d"))
+	fleet := startFleet(t, 3, redistest.Start(t).URL, "", anonymousTier("limit 1000/1h\nlimit 2000/1d"))
 	burst(fleet, 5000, func(int) harness.Request { return anyCall }).wantOnly(t, "admitted", "rate_limited")
 	wantReached(t, fleet[0].Upstream, 1000)
 
@@ -125,7 +122,7 @@ func TestFleetOnAClusterIsExactWithAPoolAndAccounts(t *testing.T) {
 	for i := range keys {
 		policy += harness.KeyLine(fmt.Sprint("key", i), fmt.Sprint("account", i%accounts, " free"))
 	}
-	fleet := startFleet(t, 3, cluster.URL, unhurried+"cluster "+cluster.Nodes[1].Addr, policy+harness.KeyLine("late", "latecomer free"))
+	fleet := startFleet(t, 3, cluster.URL, "cluster "+cluster.Nodes[1].Addr, policy+harness.KeyLine("late", "latecomer free"))
 	upstream := fleet[0].Upstream
 
 	burst(fleet, 5000, func(i int) harness.Request { return anyCall.Key(fmt.Sprint("key", i%keys)) }).wantOnly(t, "admitted", "rate_limited")
@@ -155,7 +152,7 @@ func TestFleetOverTLSWithAnACLUserAndSecretsFromOutside(t *testing.T) {
 	_, rule, _ := strings.Cut(harness.ReadFile(t, harness.Path("docs/fleet.md")), "ACL SETUSER ")
 	rule, _, _ = strings.Cut(rule, "\n")
 	server, ca := redistest.StartTLS(t, append([]string{"--user", "default", "off", "--user"}, strings.Fields(rule)...)...)
-	options := unhurried + "on_error deny\nusername mcpgate\nca " + ca + "\npassword {file." + harness.WriteFile(t, "password", "PASSWORD\r\n") + "}"
+	options := "on_error deny\nusername mcpgate\nca " + ca + "\npassword {file." + harness.WriteFile(t, "password", "PASSWORD\r\n") + "}"
 	upstream := harness.NewUpstream(t)
 	config := onRedis("{env.REDIS_URL}", options, "tier free {\nlimit 2/1h\npool 9/1h\n}", upstream)
 	config.Env = []string{"REDIS_URL=" + server.URL + "/1"}
