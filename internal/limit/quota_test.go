@@ -1,6 +1,7 @@
 package limit_test
 
 import (
+	"os"
 	"testing"
 	"time"
 
@@ -129,6 +130,17 @@ func TestAQuotaOutlivesRestartsButNotItsPeriod(t *testing.T) {
 	p.exhaust(1, c)
 	p.advance(time.Hour)
 	p.restart(t).exhaust(10, c)
+}
+
+// The fixture holds 3 units of a monthly quota in Tokyo, spent at the epoch.
+func TestASnapshotWithAQuotaIsRead(t *testing.T) {
+	data, err := os.ReadFile("testdata/snapshot-v1-quota")
+	must(t, err)
+	storage, clock := newShelf(), new(testClock)
+	storage.files["mcp_gate/counters/fixture-1-1769871601"] = data
+	clock.set(moment(t, "2026-01-31T23:00:00+09:00"))
+	p := boot(t, clock, storage)
+	want(t, "wait", p.refuse(call(alice, quota(3, limit.Month, zone(t, "Asia/Tokyo")))).RetryAfter, time.Hour-time.Second)
 }
 
 func TestAnInstanceWithAWrongClockChargesThePeriodThatRedisIsIn(t *testing.T) {

@@ -219,17 +219,17 @@ func (r rig) remaining(s limit.Subject, w *limit.Window) int64 {
 	return r.admit(1, call(s, w).costing(0)).Remaining
 }
 
-func (r rig) reset(f limit.Filter) int {
+func (r rig) reset(f limit.Filter, expected ...limit.Expected) int {
 	r.t.Helper()
-	dropped, err := r.Reset(background, f)
+	dropped, err := r.Reset(background, f, expected...)
 	must(r.t, err)
 	return dropped
 }
 
 // usage writes each counter as caller/window=spent.
-func (r rig) usage(f limit.Filter) string {
+func (r rig) usage(f limit.Filter, expected ...limit.Expected) string {
 	r.t.Helper()
-	counters, err := r.Usage(background, f)
+	counters, err := r.Usage(background, f, expected...)
 	must(r.t, err)
 	var words []string
 	for _, u := range counters {

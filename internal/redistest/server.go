@@ -5,6 +5,7 @@
 package redistest
 
 import (
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -39,6 +40,7 @@ type Server struct {
 	URL  string // redis://127.0.0.1:port
 
 	t      testing.TB
+	tls    *tls.Config // for Client; nil without TLS
 	dir    string
 	args   []string
 	pid    int

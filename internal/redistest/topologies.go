@@ -13,7 +13,7 @@ import (
 
 // Client returns a plain client of the server, closed with the test.
 func (s *Server) Client() *redis.Client {
-	client := redis.NewClient(&redis.Options{Addr: s.Addr, ReadTimeout: patience})
+	client := redis.NewClient(&redis.Options{Addr: s.Addr, ReadTimeout: patience, TLSConfig: s.tls})
 	s.t.Cleanup(func() { _ = client.Close() })
 	return client
 }
