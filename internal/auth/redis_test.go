@@ -41,7 +41,7 @@ func TestInstancesShareTheThrottle(t *testing.T) {
 	exhaust(one)
 	other.expect("a guess", neighbour, Throttled)
 	other.guess(home, 1)
-	if ttl := must(server.Client().TTL(t.Context(), "mcpgate:guesses:library:2001%3Adb8%3A%3A").Result()); ttl <= 0 || ttl > GuessWindow {
+	if ttl := must(server.Client().TTL(t.Context(), "mcpgate:limit:v1:guesses:library:2001%3Adb8%3A%3A").Result()); ttl <= 0 || ttl > GuessWindow {
 		t.Errorf("the key lives for %s", ttl)
 	}
 
@@ -53,6 +53,13 @@ func TestInstancesShareTheThrottle(t *testing.T) {
 	server.Kill()
 	exhaust(one)
 	one.expect("a guess", subscriber, Throttled)
+}
+
+func TestADebtThatAnEarlierReleaseStoredStillThrottles(t *testing.T) {
+	server := redistest.Start(t)
+	clearAt := time.Since(time.Date(2017, 1, 1, 0, 0, 0, 0, time.UTC)) + time.Hour
+	must(server.Client().Set(t.Context(), "mcpgate:limit:v1:guesses:library:192.0.2.9", clearAt.Seconds(), 0).Result())
+	onRedis(t, server.URL).expect("a guess", netip.MustParseAddr("192.0.2.9"), Throttled)
 }
 
 func TestVerdictsAreRenewedGraduallyAfterMissedNotices(t *testing.T) {

@@ -121,6 +121,7 @@ func (t *Throttle) Reset(ctx context.Context, addr netip.Addr) error {
 	return t.redis.DoSlow(ctx, func(ctx context.Context) error { return t.redis.Client().Del(ctx, t.redisKey(addr)).Err() })
 }
 
+// redisKey is the key that earlier releases used, so that an upgrade forgives no address.
 func (t *Throttle) redisKey(addr netip.Addr) string {
-	return t.redis.Prefix() + "guesses:" + url.QueryEscape(t.gate) + ":" + url.QueryEscape(addr.String())
+	return t.redis.Prefix() + "limit:v1:guesses:" + url.QueryEscape(t.gate) + ":" + url.QueryEscape(addr.String())
 }
