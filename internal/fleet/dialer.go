@@ -17,8 +17,7 @@ const dialGrace = 800 * time.Millisecond
 type dialer struct {
 	tls     *tls.Config // nil for plain TCP; ServerName is the URL's host
 	timeout time.Duration
-	// watched makes each connection a [watchedConn].
-	watched bool
+	watched bool // makes each connection a [watchedConn]
 }
 
 // dial reports a failure when the connection is first used. If it were told at once,

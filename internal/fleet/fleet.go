@@ -52,7 +52,7 @@ type Redis struct {
 	failure atomic.Pointer[failure] // nil while Redis is healthy
 
 	running context.Context // ends with Close
-	stop    context.CancelFunc
+	stop    context.CancelCauseFunc
 	workers sync.WaitGroup
 }
 
@@ -73,7 +73,7 @@ func New(o Options) (*Redis, error) {
 		observe:      o.Observe,
 		queue:        make(chan []*job),
 	}
-	r.running, r.stop = context.WithCancel(context.Background())
+	r.running, r.stop = context.WithCancelCause(context.Background())
 	r.workers.Go(r.sendBatches)
 	return r, nil
 }
@@ -104,7 +104,7 @@ func (r *Redis) IsCluster() bool {
 
 // Close fails the commands that are waiting, and closes the connections.
 func (r *Redis) Close() error {
-	r.stop()
+	r.stop(ErrUnavailable)
 	err := errors.Join(r.forRequests.Close(), r.forOperators.Close())
 	r.workers.Wait()
 	return err
@@ -134,21 +134,21 @@ func (r *Redis) ForEachMaster(ctx context.Context, fn func(context.Context, redi
 
 // slotOwnersOnly makes go-redis learn a Cluster's layout from CLUSTER SLOTS, as it
 // does when a server lacks CLUSTER SHARDS. In Redis 7.0 the latter goes on listing a
-// dead master after its replica has taken over, so asking every master would
-// fail for ever.
+// dead master after its replica has taken over, so asking every master would fail for ever.
 type slotOwnersOnly struct{}
 
 func (slotOwnersOnly) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (slotOwnersOnly) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
+func (slotOwnersOnly) ProcessPipelineHook(h redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return h
 }
 
 func (slotOwnersOnly) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if _, isShards := cmd.(*redis.ClusterShardsCmd); isShards {
-			return errors.New("the cluster's layout cannot be read")
+		// The command is still sent, so that a failure such as a wrong password keeps its cause.
+		if err := next(ctx, cmd); err != nil || cmd.FullName() != "cluster shards" {
+			return err
 		}
-		return next(ctx, cmd)
+		return errors.New("the cluster's layout cannot be read")
 	}
 }

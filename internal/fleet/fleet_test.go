@@ -179,6 +179,8 @@ func TestAWrongSetUpIsLoggedWithItsCause(t *testing.T) {
 	open(t, Options{URL: secure.URL, CA: ca, Password: "wrong"}).wantOutage("WRONGPASS")
 	open(t, Options{URL: secure.URL + "/99", CA: ca, Password: "right"}).wantOutage("DB index")
 	open(t, Options{URL: "redis://" + secure.Addr}).wantOutage("")
+	open(t, Options{URL: secure.URL, Cluster: true}).wantOutage("certificate")
+	open(t, Options{URL: secure.URL, Cluster: true, CA: ca, Password: "wrong"}).wantOutage("WRONGPASS")
 
 	plain := redistest.Start(t)
 	open(t, Options{URL: plain.URL, SentinelMaster: "main"}).wantOutage("sentinel")

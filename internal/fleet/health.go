@@ -66,7 +66,7 @@ func (r *Redis) outage() error {
 	if f := r.failure.Load(); f != nil && f.unreachable {
 		return fmt.Errorf("%w: %s", ErrUnavailable, f.cause.Error())
 	}
-	return nil
+	return context.Cause(r.running)
 }
 
 // learnFrom looks at the errors of a batch. The first failure of an outage is

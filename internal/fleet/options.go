@@ -31,14 +31,11 @@ type Options struct {
 	URL string
 	// Username and Password take the place of those in the URL.
 	Username, Password string
-	// CA is the path of a PEM file with the authorities to trust instead of
-	// the system's.
+	// CA is the path of a PEM file with the authorities to trust instead of the system's.
 	CA string
 
-	// Cluster makes the URL's host and Nodes the seeds of a Redis Cluster.
-	Cluster bool
-	// Nodes are more seeds or sentinels, as host:port.
-	Nodes []string
+	Cluster bool     // makes the URL's host and Nodes the seeds of a Redis Cluster
+	Nodes   []string // more seeds or sentinels, as host:port
 
 	SentinelMaster, SentinelUsername, SentinelPassword string
 

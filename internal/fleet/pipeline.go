@@ -14,14 +14,12 @@ import (
 // commands a second.
 const maxBatch = 4096
 
-// job is one command in the queue.
+// job is one command in the queue. Unless it has a script, it is sent again if its reply is lost.
 type job struct {
 	redis.Cmder
-	// repeatable is set if the command may be sent again when its reply is lost.
-	repeatable bool
-	script     *Script // set if the command runs one
-	answered   func()
-	done       sync.WaitGroup
+	script   *Script
+	answered func() // set with script
+	done     sync.WaitGroup
 }
 
 // NoRetry stops go-redis from sending a command again after a lost reply, which
@@ -30,18 +28,18 @@ func (*job) NoRetry() bool { return true }
 
 // Send runs commands for a request, and returns the first error other than
 // [redis.Nil]. The commands must be safe to run twice.
-func (r *Redis) Send(commands ...redis.Cmder) (err error) {
+func (r *Redis) Send(commands ...redis.Cmder) error {
 	jobs := make([]*job, len(commands))
 	for i, command := range commands {
-		jobs[i] = &job{Cmder: command, repeatable: true}
+		jobs[i] = &job{Cmder: command}
 	}
 	r.await(jobs...)
 	for _, j := range jobs {
-		if err == nil && !errors.Is(j.Err(), redis.Nil) {
-			err = j.Err()
+		if err := j.Err(); err != nil && !errors.Is(err, redis.Nil) {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Script is a Lua script that returns a string.
@@ -71,24 +69,30 @@ func (r *Redis) await(jobs ...*job) {
 		j.done.Add(1)
 		defer j.done.Wait()
 	}
+	if r.failFast(jobs) {
+		return
+	}
+	select {
+	case r.queue <- jobs:
+	case <-r.running.Done():
+		r.failFast(jobs)
+	}
+}
+
+// failFast finishes the jobs with an error if Redis is unreachable, and reports whether it is.
+func (r *Redis) failFast(jobs []*job) bool {
 	err := r.outage()
-	if err == nil {
-		select {
-		case r.queue <- jobs:
-			return
-		case <-r.running.Done():
-			err = ErrUnavailable
+	if err != nil {
+		for _, j := range jobs {
+			j.finish(err)
 		}
 	}
-	for _, j := range jobs {
-		j.finish(err)
-	}
+	return err != nil
 }
 
 func (j *job) finish(err error) {
 	if !isReply(err) && errors.Is(err, redis.Nil) {
-		// A sentinel that does not know the master must not look like a missing key.
-		err = errors.New(err.Error())
+		err = errors.New(err.Error()) // a sentinel's "no such master" must not look like a missing key
 	}
 	j.SetErr(err)
 	if err == nil && j.answered != nil {
@@ -103,8 +107,7 @@ func (r *Redis) sendBatches() {
 		select {
 		case <-r.running.Done():
 			return
-		case jobs := <-r.queue:
-			batch = append(batch, jobs...)
+		case batch = <-r.queue:
 		}
 		runtime.Gosched() // lets the requests that are ready to run join this batch
 		for more := true; more && len(batch) < maxBatch; {
@@ -124,10 +127,7 @@ func (r *Redis) sendBatches() {
 // send makes one round trip and finishes the jobs, except for those that deserve a
 // second try, which it returns.
 func (r *Redis) send(batch []*job, firstTry bool) (again []*job) {
-	if err := r.outage(); err != nil {
-		for _, j := range batch {
-			j.finish(err)
-		}
+	if r.failFast(batch) {
 		return nil
 	}
 	start, pipe := time.Now(), r.forRequests.Pipeline()
@@ -149,7 +149,7 @@ func (r *Redis) send(batch []*job, firstTry bool) (again []*job) {
 			// Redis has forgotten the script, and so has not run it.
 			j.Args()[0], j.Args()[1] = "eval", j.script.source
 			again = append(again, j)
-		case j.repeatable && !isReply(err):
+		case j.script == nil && !isReply(err):
 			again = append(again, j)
 		default:
 			j.finish(err)

@@ -76,11 +76,9 @@ type Window struct {
 	// Name is the canonical text of the span or period, and the selectors. With the
 	// subject and PerAccount it identifies the counter. Units is no part of that, so
 	// changing a limit keeps what was spent.
-	Name string
-	// FormerName is the second result of [Names].
-	FormerName string
-	// Span is the length of a sliding window, and 0 for a quota.
-	Span time.Duration
+	Name       string
+	FormerName string        // the second result of [Names]
+	Span       time.Duration // of a sliding window; 0 for a quota
 	// Period makes the window a quota, which counts within a calendar period of
 	// Zone. A nil Zone is UTC.
 	Period     Period
@@ -137,8 +135,7 @@ type Expected struct {
 
 // Pool is capacity that a tier's callers share.
 type Pool struct {
-	// Name identifies the pool within its gate.
-	Name   string
+	Name   string // identifies the pool within its gate
 	Span   time.Duration
 	Units  int64
 	DryRun bool
@@ -147,12 +144,10 @@ type Pool struct {
 // Charge is what one request asks to spend.
 type Charge struct {
 	Subject Subject
-	// Tier is only remembered, for Usage.
-	Tier string
+	Tier    string // only remembered, for Usage
 	// Cost 0 only reads the counters: it is never refused and creates no state.
 	Cost int64
-	// Windows may share a counter, which is then charged once. The slice is not
-	// retained.
+	// Windows may share a counter, which is then charged once. The slice is not retained.
 	Windows []*Window
 	Pool    *Pool
 }
@@ -196,8 +191,7 @@ type Receipt struct {
 
 // Filter names the callers of [Limiter.Usage] and [Limiter.Reset].
 type Filter struct {
-	// Gate is empty for all gates.
-	Gate string
+	Gate string // empty for all gates
 	// Account covers all the account's keys. Key may come without it. A key's
 	// usage includes its account's per-account counters; its reset leaves them.
 	Account, Key string
@@ -223,13 +217,11 @@ func (f Filter) Covers(s Subject) bool {
 type Usage struct {
 	// Subject has no Key for an account's own counter, and neither Account nor
 	// Addr for the overflow counter.
-	Subject Subject
-	// Tier is the one last charged.
-	Tier       string
+	Subject    Subject
+	Tier       string // the one last charged
 	Window     string
 	Span       time.Duration // 0 for a quota
 	PerAccount bool
 	Spent      int64
-	// Reset is the time until a unit comes back.
-	Reset time.Duration
+	Reset      time.Duration // until a unit comes back
 }

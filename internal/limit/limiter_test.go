@@ -289,6 +289,12 @@ var suite = map[string]func(*testing.T, rig){
 		r.advance(time.Minute)
 		want(t, "usage after a minute", r.usage(limit.Filter{Account: "acme"}), "acme/1h0m0s=5")
 	},
+	"a person's usage includes each of their accounts": func(t *testing.T, r rig) {
+		for _, account := range []string{"acme", "other"} {
+			r.admit(1, call(limit.Subject{Gate: "library", Account: account, Key: "dana"}, per(10, time.Minute), perAccount(per(10, time.Hour))))
+		}
+		want(t, "usage", r.usage(limit.Filter{Key: "dana"}), "acme/1h0m0s=1 acme.dana/1m0s=1 other/1h0m0s=1 other.dana/1m0s=1")
+	},
 	"usage finds the busiest among many": func(t *testing.T, r rig) {
 		for i := range 200 {
 			r.admit(1, call(numbered(i), per(1000, time.Hour)).costing(int64(1+i)))

@@ -28,14 +28,6 @@ type label struct {
 	tier       string
 }
 
-func labelOf(w *limit.Window, tier string) label {
-	return label{w.Name, w.Span, w.Period, w.Zone, w.PerAccount, tier}
-}
-
-func (l label) counts(w *limit.Window) bool {
-	return l.span == w.Span && l.perAccount == w.PerAccount && l.window == w.Name
-}
-
 func (l label) asWindow() limit.Window {
 	return limit.Window{Name: l.window, Span: l.span, Period: l.period, Zone: l.zone, PerAccount: l.perAccount}
 }
@@ -56,12 +48,8 @@ type history struct {
 
 // expiry returns when the units that were spent at a time come back.
 func (c *counter) expiry(spent micros) micros {
-	l := c.label.Value()
-	if l.period == "" {
-		return spent + toMicros(l.span)
-	}
-	_, end := l.period.Bounds(spent.time(), l.zone)
-	return micros(end.UnixMicro())
+	w := c.label.Value().asWindow()
+	return micros(w.Expiry(spent.time()).UnixMicro())
 }
 
 // sameBucket reports whether two times share an entry. A quota's bucket is its whole period.
@@ -134,28 +122,18 @@ func (c *counter) add(at micros, units int64, since micros) {
 // still there.
 func (c *counter) refund(at micros, units int64) {
 	if c.sameBucket(c.newest.at, at) {
-		c.takeNewest(units)
-		return
+		c.newest.units = max(c.newest.units-units, 0)
 	}
 	if c.older == nil {
 		return
 	}
-	for i, e := range slices.Backward(c.older.entries) {
-		if c.sameBucket(e.at, at) {
-			c.takeOlder(i, units)
-		}
-		if e.at <= at {
-			return
-		}
-	}
-}
-
-func (c *counter) takeNewest(units int64) {
-	c.newest.units = max(c.newest.units-units, 0)
-	if c.newest.units == 0 && c.older != nil {
-		last := len(c.older.entries) - 1
+	if last := len(c.older.entries) - 1; c.newest.units == 0 {
 		c.newest = c.older.entries[last]
 		c.takeOlder(last, c.newest.units)
+		return
+	}
+	if i := slices.IndexFunc(c.older.entries, func(e entry) bool { return e.at >= at }); i >= 0 && c.sameBucket(c.older.entries[i].at, at) {
+		c.takeOlder(i, units)
 	}
 }
 

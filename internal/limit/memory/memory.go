@@ -12,13 +12,12 @@ package memory
 import (
 	"cmp"
 	"context"
+	"iter"
 	"log/slog"
-	"math"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
-	"unique"
 
 	"golang.org/x/time/rate"
 
@@ -56,7 +55,8 @@ type Limiter struct {
 	tables  sync.Map // gate to *table
 	resets  sync.Map // limit.Filter to the time.Time of its latest reset
 	callers atomic.Int64
-	stop    context.CancelFunc
+	changed atomic.Bool // since the last snapshot
+	closed  atomic.Bool
 }
 
 // New starts a limiter that frees idle counters by itself until Close.
@@ -65,25 +65,22 @@ func New(o Options) *Limiter {
 		start := time.Now()
 		o.Now = func() time.Time { return start.Add(time.Since(start)) }
 	}
-	ctx, stop := context.WithCancel(context.Background())
 	m := &Limiter{
 		clock:      o.Now,
+		born:       micros(o.Now().UnixMicro()),
 		maxCallers: int64(cmp.Or(o.MaxCallers, defaultMaxCallers)),
 		log:        cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		warnFull:   rate.Sometimes{Interval: time.Minute},
-		stop:       stop,
 	}
-	m.born = m.now()
-	go func() {
-		for ticks := time.Tick(sweepInterval); ; m.Sweep() {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticks:
-			}
-		}
-	}()
+	time.AfterFunc(sweepInterval, m.sweepUntilClosed)
 	return m
+}
+
+func (m *Limiter) sweepUntilClosed() {
+	if !m.closed.Load() {
+		m.Sweep()
+		time.AfterFunc(sweepInterval, m.sweepUntilClosed)
+	}
 }
 
 // Now reads the limiter's clock.
@@ -92,7 +89,7 @@ func (m *Limiter) Now() time.Time { return m.now().time() }
 func (m *Limiter) now() micros { return micros(m.clock().UnixMicro()) }
 
 // Close stops the sweeping. Requests still in flight may go on charging.
-func (m *Limiter) Close() { m.stop() }
+func (m *Limiter) Close() { m.closed.Store(true) }
 
 // Callers returns the number of addresses, keys and accounts in the table.
 func (m *Limiter) Callers() int { return int(m.callers.Load()) }
@@ -128,16 +125,7 @@ func (m *Limiter) Charge(_ context.Context, c limit.Charge) (limit.Verdict, erro
 		sh = m.lock(&c.Subject)
 	}
 	defer sh.mu.Unlock()
-	v := m.chargeLocked(sh, &c)
-	v.Receipt.Overflow = overflows
-	return v, nil
-}
 
-func (m *Limiter) overflowsLocked(sh *shard, s *limit.Subject) bool {
-	return s.Account == "" && m.callers.Load() >= m.maxCallers && sh.addresses.counters[AddressOf(s.Addr)] == nil
-}
-
-func (m *Limiter) chargeLocked(sh *shard, c *limit.Charge) limit.Verdict {
 	tallies := tally.Plan(make([]tally.Tally, 0, usualCounters), c.Windows)
 	now := m.now()
 	at := max(now, m.born) // entries stay in order if the clock steps back
@@ -165,13 +153,21 @@ func (m *Limiter) chargeLocked(sh *shard, c *limit.Charge) limit.Verdict {
 
 	for i := range tallies {
 		if t := &tallies[i]; admitted && t.Wait == 0 {
-			counter := m.openLocked(sh, &c.Subject, t.Window, c.Tier, len(tallies))
+			counter := m.openLocked(sh, &c.Subject, t.Window, c.Tier)
 			counter.add(at, c.Cost, m.born)
 			t.Taken, t.Spent, t.Reset = c.Cost, counter.spent(), counter.until(1, now).duration()
 		}
 	}
-	sh.changed = sh.changed || admitted
-	return tally.Judge(c, tallies, pool, at.time())
+	if admitted {
+		m.changed.Store(true)
+	}
+	v := tally.Judge(&c, tallies, pool, at.time())
+	v.Receipt.Overflow = overflows
+	return v, nil
+}
+
+func (m *Limiter) overflowsLocked(sh *shard, s *limit.Subject) bool {
+	return s.Account == "" && m.callers.Load() >= m.maxCallers && sh.counters[holderOf(*s)] == nil
 }
 
 // read fills a tally from a counter, which may be nil.
@@ -189,21 +185,6 @@ func read(t *tally.Tally, c *counter, cost int64, now micros) {
 	}
 }
 
-// openLocked finds or creates a subject's counter for a window, and brings its tier
-// and time zone up to date. A new caller gets room for that many counters.
-func (m *Limiter) openLocked(sh *shard, s *limit.Subject, w *limit.Window, tier string, room int) *counter {
-	c, isNew := sh.findLocked(s, w), false
-	if c == nil {
-		c, isNew = sh.createLocked(s, w, tier, room)
-	} else if l := c.label.Value(); l.tier != tier || l.zone != w.Zone {
-		c.label = unique.Make(labelOf(w, tier))
-	}
-	if isNew {
-		m.callers.Add(1)
-	}
-	return c
-}
-
 // Refund implements [limit.Limiter].
 func (m *Limiter) Refund(_ context.Context, c limit.Charge, v limit.Verdict) (limit.Verdict, error) {
 	if v.Receipt.Overflow {
@@ -217,7 +198,6 @@ func (m *Limiter) Refund(_ context.Context, c limit.Charge, v limit.Verdict) (li
 		counter := sh.findLocked(&c.Subject, tallies[i].Window)
 		if counter != nil && v.Receipt.Counters&(1<<i) != 0 {
 			counter.refund(micros(v.Receipt.At.UnixMicro()), c.Cost)
-			sh.sweepAt = 0
 		}
 		read(&tallies[i], counter, 0, now)
 	}
@@ -226,24 +206,20 @@ func (m *Limiter) Refund(_ context.Context, c limit.Charge, v limit.Verdict) (li
 		p.take(c.Pool, -float64(c.Cost), now)
 		p.mu.Unlock()
 	}
-	sh.changed = true
+	m.changed.Store(true)
 	return tally.Remaining(tallies), nil
 }
 
 // Usage implements [limit.Limiter].
 func (m *Limiter) Usage(_ context.Context, f limit.Filter, _ ...limit.Expected) ([]limit.Usage, error) {
-	return tally.Scanner(func(wanted func(limit.Subject) bool, yield func(limit.Usage)) error {
-		now := m.now()
+	return tally.Usage(f, func(yield func(limit.Usage)) {
 		for t, sh := range m.shards(f) {
-			m.walkLocked(t, sh, now, func(s limit.Subject, c *counter) {
-				if l := c.label.Value(); wanted(s) {
-					w := l.asWindow()
-					yield(tally.Tally{Window: &w, Spent: c.spent(), Reset: c.until(1, now).duration()}.Usage(s, l.tier))
-				}
+			m.walk(t, sh, func(s limit.Subject, c *counter) {
+				l := c.label.Value()
+				yield(limit.Usage{Subject: s, Tier: l.tier, Window: l.window, Span: l.span, PerAccount: l.perAccount, Spent: c.spent(), Reset: c.until(1, m.now()).duration()})
 			})
 		}
-		return nil
-	}).Usage(f)
+	}), nil
 }
 
 // Reset implements [limit.Limiter].
@@ -251,61 +227,37 @@ func (m *Limiter) Reset(_ context.Context, f limit.Filter, _ ...limit.Expected) 
 	if !f.NamesCaller() {
 		return 0, limit.ErrNoCaller
 	}
-	now := m.now()
-	m.resets.Store(f, now.time())
+	m.resets.Store(f, m.Now())
 	for t, sh := range m.shards(f) {
-		m.walkLocked(t, sh, now, func(s limit.Subject, c *counter) {
+		m.walk(t, sh, func(s limit.Subject, c *counter) {
 			if f.Covers(s) {
 				c.newest, c.older = entry{}, nil
 				dropped++
 			}
 		})
-		sh.changed = true
 	}
+	m.changed.Store(true)
 	return dropped, nil
 }
 
-// shards yields the shards that can hold a filter's callers, each locked in turn.
-// The loop over them must not be left early.
-func (m *Limiter) shards(f limit.Filter) func(func(*table, *shard) bool) {
+// shards yields the shards that can hold a filter's account or address.
+func (m *Limiter) shards(f limit.Filter) iter.Seq2[*table, *shard] {
 	caller := limit.Subject{Account: f.Account, Addr: f.Addr}
 	return func(yield func(*table, *shard) bool) {
 		for _, value := range m.tables.Range {
 			t := value.(*table)
-			for i := 0; i < shardsPerGate && (f.Gate == "" || f.Gate == t.gate); i++ {
-				if sh := &t.shards[i]; caller == (limit.Subject{}) || t.shard(&caller) == sh {
-					sh.mu.Lock()
-					yield(t, sh)
-					sh.mu.Unlock()
+			for i := range t.shards {
+				if sh := &t.shards[i]; (caller == limit.Subject{} || t.shard(&caller) == sh) && !yield(t, sh) {
+					return
 				}
 			}
 		}
 	}
 }
 
-// walkLocked shows a shard's live counters to visit, and frees those that are
-// empty before or after it.
-func (m *Limiter) walkLocked(t *table, sh *shard, now micros, visit func(limit.Subject, *counter)) {
-	sh.sweepAt = math.MaxInt64
-	gone := sh.pruneLocked(t.gate, func(s limit.Subject, c *counter) bool {
-		if c.expire(now); c.spent() > 0 {
-			visit(s, c)
-		}
-		if c.spent() == 0 {
-			return false
-		}
-		sh.sweepAt = min(sh.sweepAt, c.expiry(c.newest.at))
-		return true
-	})
-	m.callers.Add(-int64(gone))
-}
-
 // Sweep frees the callers whose units have all come back. It runs by itself every few seconds.
 func (m *Limiter) Sweep() {
-	now := m.now()
 	for t, sh := range m.shards(limit.Filter{}) {
-		if sh.sweepAt <= now {
-			m.walkLocked(t, sh, now, func(limit.Subject, *counter) {})
-		}
+		m.walk(t, sh, func(limit.Subject, *counter) {})
 	}
 }

@@ -18,8 +18,7 @@ import (
 const shardsPerGate = 320
 
 // Address is a caller's address in 8 bytes, and is stored so in snapshots. It is
-// an IPv6 address's /64, or an IPv4 address inside 0:ffff::/32,
-// which IPv6 reserves.
+// an IPv6 address's /64, or an IPv4 address inside 0:ffff::/32, which IPv6 reserves.
 type Address uint64
 
 const (
@@ -78,100 +77,86 @@ type name struct {
 	keyOnly      bool
 }
 
-type shard struct {
-	mu        sync.Mutex
-	addresses callers[Address]
-	names     callers[name]
-	// sweepAt is no later than the time at which the first counter empties.
-	sweepAt micros
-	// changed is set by every change that a snapshot should hold.
-	changed bool
+// holder is whoever owns counters: an address, or else a name. It takes 16 bytes.
+type holder struct {
+	address Address
+	name    unique.Handle[name]
 }
 
-func nameOf(s *limit.Subject, w *limit.Window) name {
-	return name{s.Account, s.Holder(w).Key, s.KeyOnly}
-}
-
-// getLocked returns all the counters of whoever holds a subject's window.
-func (sh *shard) getLocked(s *limit.Subject, w *limit.Window) []counter {
+func holderOf(s limit.Subject) holder {
 	if s.Account == "" {
-		return sh.addresses.counters[AddressOf(s.Addr)]
+		return holder{address: AddressOf(s.Addr)}
 	}
-	return sh.names.counters[nameOf(s, w)]
+	return holder{name: unique.Make(name{s.Account, s.Key, s.KeyOnly})}
+}
+
+func (h holder) subject(gate string) limit.Subject {
+	if h.name == (unique.Handle[name]{}) {
+		return limit.Subject{Gate: gate, Addr: h.address.Addr()}
+	}
+	n := h.name.Value()
+	return limit.Subject{Gate: gate, Account: n.account, Key: n.key, KeyOnly: n.keyOnly}
+}
+
+type shard struct {
+	mu       sync.Mutex
+	counters map[holder][]counter
+	peak     int // the most holders that the map has had
 }
 
 // findLocked returns a subject's counter for a window, or nil. The pointer is
 // good until the subject gets another counter.
 func (sh *shard) findLocked(s *limit.Subject, w *limit.Window) *counter {
-	counters := sh.getLocked(s, w)
+	counters := sh.counters[holderOf(s.Holder(w))]
 	for i := range counters {
-		if counters[i].label.Value().counts(w) {
+		if l := counters[i].label.Value(); l.span == w.Span && l.perAccount == w.PerAccount && l.window == w.Name {
 			return &counters[i]
 		}
 	}
 	return nil
 }
 
-// createLocked adds an empty counter, and reports whether its holder is new. A
-// new holder gets room for that many counters.
-func (sh *shard) createLocked(s *limit.Subject, w *limit.Window, tier string, room int) (c *counter, isNew bool) {
-	counters := sh.getLocked(s, w)
-	if isNew = counters == nil; isNew {
-		counters = make([]counter, 0, room)
+// openLocked finds or creates a subject's counter for a window, and brings its tier
+// and time zone up to date.
+func (m *Limiter) openLocked(sh *shard, s *limit.Subject, w *limit.Window, tier string) *counter {
+	c := sh.findLocked(s, w)
+	if c == nil {
+		if sh.counters == nil {
+			sh.counters = map[holder][]counter{}
+		}
+		h := holderOf(s.Holder(w))
+		counters := append(sh.counters[h], counter{})
+		if len(counters) == 1 {
+			m.callers.Add(1)
+		}
+		sh.counters[h], c = counters, &counters[len(counters)-1]
 	}
-	counters = append(counters, counter{label: unique.Make(labelOf(w, tier))})
-	if s.Account == "" {
-		sh.addresses.put(AddressOf(s.Addr), counters)
-	} else {
-		sh.names.put(nameOf(s, w), counters)
-	}
-	sh.sweepAt = 0
-	return &counters[len(counters)-1], isNew
+	c.label = unique.Make(label{w.Name, w.Span, w.Period, w.Zone, w.PerAccount, tier})
+	return c
 }
 
-// pruneLocked shows every counter to keep, and drops those that it rejects. It
-// returns how many callers are gone.
-func (sh *shard) pruneLocked(gate string, keep func(limit.Subject, *counter) bool) int {
-	return sh.addresses.prune(func(a Address, c *counter) bool {
-		return keep(limit.Subject{Gate: gate, Addr: a.Addr()}, c)
-	}) + sh.names.prune(func(n name, c *counter) bool {
-		return keep(limit.Subject{Gate: gate, Account: n.account, Key: n.key, KeyOnly: n.keyOnly}, c)
-	})
-}
-
-// callers is a map that gives its memory back, which Go's never does.
-type callers[K comparable] struct {
-	counters map[K][]counter
-	peak     int
-}
-
-func (m *callers[K]) put(key K, counters []counter) {
-	if m.counters == nil {
-		m.counters = map[K][]counter{}
-	}
-	m.counters[key] = counters
-	m.peak = max(m.peak, len(m.counters))
-}
-
-func (m *callers[K]) prune(keep func(K, *counter) bool) (gone int) {
-	for key, counters := range m.counters {
-		before := len(counters)
-		for i := before - 1; i >= 0; i-- {
-			if !keep(key, &counters[i]) {
-				counters = slices.Delete(counters, i, i+1)
+// walk shows a shard's live counters to visit, under the shard's lock. It frees
+// those that are empty before or after the visit.
+func (m *Limiter) walk(t *table, sh *shard, visit func(limit.Subject, *counter)) {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	now := m.now()
+	sh.peak = max(sh.peak, len(sh.counters))
+	for h, counters := range sh.counters {
+		for i := range counters {
+			c := &counters[i]
+			if c.expire(now); c.spent() > 0 {
+				visit(h.subject(t.gate), c)
 			}
 		}
-		if len(counters) == 0 {
-			delete(m.counters, key)
-			gone++
-		} else if len(counters) < before {
-			m.counters[key] = counters
+		if live := slices.DeleteFunc(counters, func(c counter) bool { return c.spent() == 0 }); len(live) == 0 {
+			delete(sh.counters, h)
+			m.callers.Add(-1)
+		} else if len(live) < len(counters) {
+			sh.counters[h] = live
 		}
 	}
-	if left := len(m.counters); left < m.peak/2 {
-		smaller := make(map[K][]counter, left)
-		maps.Copy(smaller, m.counters)
-		m.counters, m.peak = smaller, left
+	if left := len(sh.counters); left < sh.peak/2 { // a Go map never gives memory back
+		sh.counters, sh.peak = maps.Collect(maps.All(sh.counters)), left
 	}
-	return gone
 }

@@ -1,7 +1,5 @@
 package memory
 
-// This file copies counters in and out, for snapshots and for a fleet's outages.
-
 import (
 	"cmp"
 	"slices"
@@ -11,13 +9,12 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/limit/tally"
 )
 
-// Counter is a copy of one counter.
+// Counter is a copy of one counter, for a snapshot or a fleet's write-back.
 type Counter struct {
 	Holder  limit.Subject
 	Window  limit.Window // without Units
 	Tier    string
 	Entries []Entry // oldest first
-	Expires time.Time
 }
 
 // Entry is units that were spent at a time, in microseconds since 1970.
@@ -38,41 +35,33 @@ func (p Pool) Used(now time.Time) float64 {
 // Spent calls fn with the live units that this process has spent, leaving out those
 // that it inherited. Each call has some counters of one gate, and holds no lock.
 func (m *Limiter) Spent(fn func([]Counter)) {
-	for _, value := range m.tables.Range {
-		t := value.(*table)
-		for i := range t.shards {
-			if counters := m.copyShard(t, &t.shards[i]); len(counters) > 0 {
-				fn(counters)
+	for t, sh := range m.shards(limit.Filter{}) {
+		var counters []Counter
+		m.walk(t, sh, func(s limit.Subject, c *counter) {
+			var own []Entry
+			for e := range c.entries {
+				if e.at >= m.born {
+					own = append(own, Entry{int64(e.at), e.units})
+				}
 			}
+			if l := c.label.Value(); len(own) > 0 {
+				counters = append(counters, Counter{s, l.asWindow(), l.tier, own})
+			}
+		})
+		if counters != nil {
+			fn(counters)
 		}
 	}
 }
 
-func (m *Limiter) copyShard(t *table, sh *shard) (counters []Counter) {
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	m.walkLocked(t, sh, m.now(), func(s limit.Subject, c *counter) {
-		var entries []Entry
-		for e := range c.entries {
-			if e.at >= m.born {
-				entries = append(entries, Entry{int64(e.at), e.units})
-			}
-		}
-		if l := c.label.Value(); entries != nil {
-			counters = append(counters, Counter{s, l.asWindow(), l.tier, entries, c.expiry(c.newest.at).time()})
-		}
-	})
-	return counters
-}
-
-// Inherit adds what an earlier process spent to a counter.
+// Inherit adds what an earlier process spent to a counter. Call it before any charge.
 func (m *Limiter) Inherit(from Counter) {
 	sh := m.lock(&from.Holder)
 	defer sh.mu.Unlock()
 	if len(from.Entries) == 0 || m.overflowsLocked(sh, &from.Holder) {
 		return
 	}
-	c := m.openLocked(sh, &from.Holder, &from.Window, from.Tier, 1)
+	c := m.openLocked(sh, &from.Holder, &from.Window, from.Tier)
 	entries := slices.Collect(c.entries)
 	for _, e := range from.Entries {
 		entries = append(entries, entry{min(micros(e.At), m.born-1), e.Units})
@@ -80,11 +69,7 @@ func (m *Limiter) Inherit(from Counter) {
 	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.at, b.at) })
 	c.newest, c.older = entry{}, nil
 	for _, e := range entries {
-		if e.at < m.born {
-			c.add(e.at, e.units, 0)
-		} else {
-			c.add(e.at, e.units, m.born)
-		}
+		c.add(e.at, e.units, 0)
 	}
 }
 
@@ -120,12 +105,7 @@ func (m *Limiter) Resets(yield func(limit.Filter, time.Time) bool) {
 }
 
 // TakeChanged reports whether anything was spent, refunded or reset since its last call.
-func (m *Limiter) TakeChanged() (changed bool) {
-	for _, sh := range m.shards(limit.Filter{}) {
-		changed, sh.changed = changed || sh.changed, false
-	}
-	return changed
-}
+func (m *Limiter) TakeChanged() bool { return m.changed.Swap(false) }
 
 // Mirror makes a caller's counters hold what another limiter answered to a charge.
 func (m *Limiter) Mirror(c *limit.Charge, tallies []tally.Tally) {
@@ -136,7 +116,7 @@ func (m *Limiter) Mirror(c *limit.Charge, tallies []tally.Tally) {
 		if m.overflowsLocked(sh, &c.Subject) || t.Spent == 0 && sh.findLocked(&c.Subject, t.Window) == nil {
 			continue
 		}
-		counter := m.openLocked(sh, &c.Subject, t.Window, c.Tier, len(tallies))
+		counter := m.openLocked(sh, &c.Subject, t.Window, c.Tier)
 		counter.expire(now)
 		counter.settle(t.Spent-t.Taken, now)
 		counter.settle(t.Spent, now) // the charge's own units are new, even if as many have expired

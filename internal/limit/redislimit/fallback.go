@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit/memory"
@@ -18,19 +20,15 @@ import (
 // afterwards. It can outlive a [Limiter], so that a reload which changes the link
 // during an outage refills nothing.
 type Fallback struct {
-	options memory.Options
-	// counters hold what Redis last said, plus what has been spent here since.
-	counters *memory.Limiter
-	// owes is set while unwritten or pending holds anything.
-	owes atomic.Bool
+	options  memory.Options
+	counters *memory.Limiter // what Redis last said, plus what has been spent here since
+	owes     atomic.Bool     // set while unwritten or pending holds anything
 
-	mu sync.Mutex
-	// unwritten holds only what has been spent here. It is nil if that is nothing.
-	unwritten *memory.Limiter
+	mu        sync.Mutex
+	unwritten *memory.Limiter // only what has been spent here; nil if that is nothing
 
 	writing sync.Mutex
-	// pending are the steps that write units back, until Redis has confirmed each.
-	pending []*step
+	pending []*step // steps of the write-back that Redis has not confirmed
 }
 
 // NewFallback returns a fallback that works in the background until Close.
@@ -99,19 +97,13 @@ func (l *Limiter) writeBack() error {
 	if unwritten := f.takeUnwritten(); unwritten != nil {
 		f.pending = append(f.pending, l.stepsToAdd(unwritten)...)
 	}
-	errs := l.runAll(f.pending)
-	var failed []*step
-	for i, err := range errs {
-		if err != nil && !fleet.IsAboutCommand(err) {
-			failed = append(failed, f.pending[i])
-		}
-	}
-	f.pending = failed
+	err := l.runAll(f.pending)
+	f.pending = slices.DeleteFunc(f.pending, func(s *step) bool { return s.err == nil || fleet.IsAboutCommand(s.err) })
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.owes.Store(failed != nil || f.unwritten != nil)
-	if failed != nil {
-		return fleet.ErrUnavailable
+	f.owes.Store(len(f.pending) > 0 || f.unwritten != nil)
+	if len(f.pending) > 0 {
+		return err
 	}
 	return nil
 }
@@ -136,17 +128,16 @@ func (l *Limiter) stepsToAdd(unwritten *memory.Limiter) (steps []*step) {
 	return steps
 }
 
-// runAll runs many steps, so many at a time that they share round trips, and returns the error of each.
-func (l *Limiter) runAll(steps []*step) (errs []error) {
-	const together = 1000
-	for chunk := range slices.Chunk(steps, together) {
-		results := make([]error, len(chunk))
-		var running sync.WaitGroup
-		for i, s := range chunk {
-			running.Go(func() { results[i] = l.run(s, func() {}) })
-		}
-		running.Wait()
-		errs = append(errs, results...)
+// runAll runs many steps, so many at a time that they share round trips. It sets
+// the error of each, and returns the first.
+func (l *Limiter) runAll(steps []*step) error {
+	var group errgroup.Group
+	group.SetLimit(1000)
+	for _, s := range steps {
+		group.Go(func() error {
+			s.err = l.run(s, func() {})
+			return s.err
+		})
 	}
-	return errs
+	return group.Wait()
 }

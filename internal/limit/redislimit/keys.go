@@ -28,23 +28,14 @@ type keyspace string
 const counterStart = "limit:v1:window:{"
 
 // The letters of a counter's scope.
-const (
-	scopePerAccount = "a"
-	scopeKeyOnly    = "k"
-)
-
-func escapeAddr(addr netip.Addr) string {
-	if !addr.IsValid() {
-		return ""
-	}
-	return url.QueryEscape(address.Counted(addr).String())
-}
+const scopePerAccount, scopeKeyOnly = "a", "k"
 
 func callerTag(s limit.Subject) string {
-	if s.Account != "" {
-		s.Addr = netip.Addr{}
+	var addr string
+	if s.Account == "" && s.Addr.IsValid() {
+		addr = address.Counted(s.Addr).String()
 	}
-	return url.QueryEscape(s.Gate) + ":" + url.QueryEscape(s.Account) + ":" + escapeAddr(s.Addr)
+	return url.QueryEscape(s.Gate) + ":" + url.QueryEscape(s.Account) + ":" + url.QueryEscape(addr)
 }
 
 // counter takes the window's Name or FormerName.

@@ -50,36 +50,32 @@ type Limiter struct {
 	refusals    refusals
 	busiest     busiest
 	warn        rate.Sometimes
-	stop        context.CancelFunc
+	closed      atomic.Bool
 }
 
 // New returns a limiter that works in the background until Close.
 func New(link *fleet.Redis, local *Fallback, o Options) *Limiter {
-	ctx, stop := context.WithCancel(context.Background())
-	l := &Limiter{link: link, keys: keyspace(link.Prefix()), local: local, options: o, warn: rate.Sometimes{Interval: time.Minute}, stop: stop}
-	go func() {
-		for ticks := time.Tick(upkeepInterval); ; l.reportBusiest() {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticks:
-				_ = l.writeBack() // the next tick tries again
-			}
-		}
-	}()
+	l := &Limiter{link: link, keys: keyspace(link.Prefix()), local: local, options: o}
+	l.busiest.charged, l.warn.Interval = map[string]candidate{}, time.Minute
+	time.AfterFunc(upkeepInterval, l.keepUpUntilClosed)
 	return l
 }
 
+func (l *Limiter) keepUpUntilClosed() {
+	if !l.closed.Load() {
+		_ = l.writeBack() // the next round tries again
+		l.reportBusiest()
+		time.AfterFunc(upkeepInterval, l.keepUpUntilClosed)
+	}
+}
+
 // Close stops the background work. It closes neither the link nor the fallback.
-func (l *Limiter) Close() { l.stop() }
+func (l *Limiter) Close() { l.closed.Store(true) }
 
 // Charge implements [limit.Limiter].
 func (l *Limiter) Charge(ctx context.Context, c limit.Charge) (limit.Verdict, error) {
 	if len(c.Windows) > limit.MaxWindows {
 		return limit.Verdict{}, limit.ErrTooManyWindows
-	}
-	if c.Cost == 0 {
-		c.Pool = nil
 	}
 	if len(c.Windows) == 0 && c.Pool == nil {
 		return limit.Verdict{}, nil
@@ -91,7 +87,9 @@ func (l *Limiter) Charge(ctx context.Context, c limit.Charge) (limit.Verdict, er
 	if err == nil {
 		return v, nil
 	}
-	l.warnOf(err)
+	if l.link.Healthy() { // the link logs outages, but not a foreign value under a key, for example
+		l.warn.Do(func() { l.link.Logger().Warn("a charge on Redis failed; on_error applies to it", "error", err.Error()) })
+	}
 	if !l.options.Deny {
 		return l.local.charge(ctx, c)
 	}
@@ -99,13 +97,6 @@ func (l *Limiter) Charge(ctx context.Context, c limit.Charge) (limit.Verdict, er
 		return limit.Verdict{}, err
 	}
 	return limit.Verdict{}, nil
-}
-
-// warnOf logs the failures that are no outage, such as a foreign value under one of the keys.
-func (l *Limiter) warnOf(err error) {
-	if l.link.Healthy() {
-		l.warn.Do(func() { l.link.Logger().Warn("a charge on Redis failed; on_error applies to it", "error", err.Error()) })
-	}
 }
 
 func (l *Limiter) chargeRedis(c limit.Charge) (v limit.Verdict, err error) {
@@ -130,8 +121,10 @@ func (l *Limiter) chargeRedis(c limit.Charge) (v limit.Verdict, err error) {
 		return v, err
 	}
 
-	second := &step{charge: c, role: roleEnforced, peekPool: v.Refused != nil}
-	second.charge.Windows = nil
+	second := &step{charge: limit.Charge{Subject: c.Subject, Cost: c.Cost, Pool: c.Pool}}
+	if v.Refused == nil { // otherwise the pool is only read, for its wait
+		second.role = roleEnforced
+	}
 	err = l.run(second, func() { judge(first, second.pool) })
 	if err != nil && (c.Pool.DryRun || v.Refused != nil) {
 		return v, nil // the pool's answer could not have changed the outcome
@@ -153,37 +146,22 @@ func (l *Limiter) observe(s *step) {
 	}
 }
 
-// Refund implements [limit.Limiter]. If Redis fails, the charge stands and the
-// verdict is returned as it was, with the error.
+// Refund implements [limit.Limiter]. If Redis fails, the charge stands.
 func (l *Limiter) Refund(ctx context.Context, c limit.Charge, v limit.Verdict) (limit.Verdict, error) {
-	if v.Receipt.Counters == 0 && !v.Receipt.Pool {
-		return v, nil
-	}
 	if !v.Receipt.InRedis {
 		return l.local.refund(ctx, c, v)
 	}
 	defer l.refusals.forgetAll()
-	if v.Receipt.Counters != 0 {
-		undone, err := l.refundWindows(c, v.Receipt)
-		if err != nil {
-			return v, err
-		}
-		pool := v.Receipt.Pool
-		v = tally.Remaining(undone.tallies)
-		v.Receipt = limit.Receipt{Pool: pool, InRedis: true}
+	undone, err := l.refundWindows(c, v.Receipt)
+	if err == nil && v.Receipt.Pool {
+		c.Windows = nil
+		err = l.run(&step{charge: c, role: roleRefunded}, func() {})
 	}
-	if !v.Receipt.Pool {
-		return v, nil
-	}
-	c.Windows, v.Receipt.Pool = nil, false
-	return v, l.run(&step{charge: c, role: roleRefunded}, func() {})
+	return tally.Remaining(undone.tallies), err
 }
 
 func (l *Limiter) refundWindows(c limit.Charge, r limit.Receipt) (*step, error) {
 	c.Pool = nil
-	s := &step{charge: c, role: roleRefunded, only: r.Counters, spentAt: r.At}
-	if r.Counters == 0 {
-		s.role = roleRead
-	}
+	s := &step{charge: c, role: roleRefunded, onlyRead: ^r.Counters, spentAt: r.At}
 	return s, l.run(s, func() { l.observe(s) })
 }

@@ -1,6 +1,7 @@
 package redislimit
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/binary"
 	"errors"
@@ -15,14 +16,15 @@ import (
 var (
 	//go:embed charge.lua
 	chargeSource string
-	chargeScript = fleet.NewScript(chargeSource)
+	//go:embed rank.lua
+	rankSource string
+
+	chargeScript, rankScript = fleet.NewScript(chargeSource), fleet.NewScript(rankSource)
 )
 
 // chargeLifetime is how late Redis may run a charge. It is shorter than the link
 // waits, so a Redis that wakes from a hang skips the charges that were given up on.
 const chargeLifetime = 500 * time.Millisecond
-
-var errClock = errors.New("the clock of Redis keeps jumping")
 
 // role is what charge.lua does with a counter or a pool.
 type role int64
@@ -37,17 +39,11 @@ const (
 
 // step is one run of charge.lua.
 type step struct {
-	charge limit.Charge
-	// role is that of the counters and the pool. For dry runs, roleEnforced means roleDryRun.
-	role role
-	// only, if it is not 0, has a bit for each counter that the role is for.
-	only uint64
-	// peekPool asks for the pool's wait, and takes nothing from it.
-	peekPool bool
-	// spentAt dates the units that are refunded or added.
-	spentAt time.Time
-	// once, if set, is a key that stops the step from counting twice.
-	once string
+	charge   limit.Charge
+	role     role      // of the counters and the pool; for a dry run, roleEnforced means roleDryRun
+	onlyRead uint64    // a bit for each counter that gets roleRead instead
+	spentAt  time.Time // dates the units that are refunded or added
+	once     string    // if set, a key that stops the step from counting twice
 
 	// Filled in by run.
 	keys    []string // the counters' come first
@@ -55,6 +51,7 @@ type step struct {
 	tiers   []string // the tier last charged in each counter, if the cost is 0
 	pool    tally.Pool
 	at      time.Time
+	err     error // set by runAll
 }
 
 // run runs a step, and calls answered as [fleet.Redis.Run] does.
@@ -65,14 +62,12 @@ type step struct {
 func (l *Limiter) run(s *step, answered func()) error {
 	s.tallies = tally.Plan(nil, s.charge.Windows)
 	for try := range 3 {
-		keys, numbers := l.arguments(s, try == 0)
-		s.keys = keys
-		ran := false
-		err := l.link.Run(chargeScript, keys, []any{numbers, s.charge.Tier}, func(text string) {
-			r := reply(text)
-			l.clockOffset.Store(int64(time.UnixMicro(r.number()).Sub(l.local.counters.Now())))
-			if ran = r != ""; ran {
-				s.read(r)
+		numbers, ran := l.prepare(s, try == 0), false
+		err := l.link.Run(chargeScript, s.keys, []any{numbers, s.charge.Tier}, func(reply string) {
+			var now time.Time
+			now, ran = s.read(reply)
+			l.clockOffset.Store(int64(now.Sub(l.local.counters.Now())))
+			if ran {
 				answered()
 			}
 		})
@@ -80,7 +75,7 @@ func (l *Limiter) run(s *step, answered func()) error {
 			return err
 		}
 	}
-	return errClock
+	return errors.New("the clock of Redis keeps jumping")
 }
 
 // now estimates the time on Redis's clock.
@@ -88,58 +83,42 @@ func (l *Limiter) now() time.Time {
 	return l.local.counters.Now().Add(time.Duration(l.clockOffset.Load()))
 }
 
-func (l *Limiter) arguments(s *step, firstTry bool) (keys []string, numbers []byte) {
-	c, at := &s.charge, s.spentAt
-	var spentAt, validFrom, validUntil int64 = 0, 0, math.MaxInt64
-	if at.IsZero() {
-		at = l.now()
-	} else {
+// prepare sets a step's keys, and returns the numbers that charge.lua unpacks.
+func (l *Limiter) prepare(s *step, firstTry bool) []byte {
+	c, at := &s.charge, cmp.Or(s.spentAt, l.now())
+	var now, spentAt, validFrom, validUntil, poolKey, indexKey, onceKey int64
+	if l.options.Now != nil {
+		now = l.options.Now().UnixMicro()
+	}
+	if !s.spentAt.IsZero() {
 		spentAt = at.UnixMicro()
 	}
-	if s.role == roleEnforced && firstTry {
+	if validUntil = math.MaxInt64; s.role == roleEnforced && firstTry {
 		validUntil = at.Add(chargeLifetime).UnixMicro()
 	}
-	keys = make([]string, len(s.tallies), len(s.tallies)+2)
+	s.keys = make([]string, len(s.tallies), len(s.tallies)+2)
 	addKey := func(key string) (position int64) {
-		keys = append(keys, key)
-		return int64(len(keys))
+		s.keys = append(s.keys, key)
+		return int64(len(s.keys))
 	}
-	roleOf := func(dryRun bool) int64 {
-		if dryRun && s.role == roleEnforced {
-			return int64(roleDryRun)
-		}
-		return int64(s.role)
-	}
-
 	details := make([]int64, 0, 32)
 	for i, t := range s.tallies {
 		w, holder := t.Window, c.Subject.Holder(t.Window)
-		keys[i] = l.keys.counter(holder, w, w.Name)
-		role := roleOf(w.DryRun)
-		if s.only != 0 && s.only&(1<<i) == 0 {
-			role = int64(roleRead)
-		}
+		s.keys[i] = l.keys.counter(holder, w, w.Name)
 		var periodEnd, formerKey int64
 		if w.Period != "" {
 			start, end := w.Period.Bounds(at, w.Zone)
-			periodEnd = end.UnixMicro()
-			if s.role == roleEnforced {
+			if periodEnd = end.UnixMicro(); s.role == roleEnforced {
 				validFrom, validUntil = max(validFrom, start.UnixMicro()), min(validUntil, periodEnd)
 			}
 		}
 		if w.FormerName != "" {
 			formerKey = addKey(l.keys.counter(holder, w, w.FormerName))
 		}
-		details = append(details, microseconds(w.Span), w.Units, role, periodEnd, formerKey)
+		details = append(details, microseconds(w.Span), w.Units, s.roleOf(w.DryRun, s.onlyRead&(1<<i) != 0), periodEnd, formerKey)
 	}
-
-	var poolKey, indexKey, onceKey int64
 	if p := c.Pool; p != nil {
-		role := roleOf(p.DryRun)
-		if s.peekPool {
-			role = int64(roleRead)
-		}
-		poolKey, details = addKey(l.keys.pool(c.Subject.Gate, p)), append(details, microseconds(p.Span), p.Units, role)
+		poolKey, details = addKey(l.keys.pool(c.Subject.Gate, p)), append(details, microseconds(p.Span), p.Units, s.roleOf(p.DryRun, false))
 	}
 	if c.Subject.Account != "" && len(s.tallies) > 0 {
 		indexKey = addKey(l.keys.index(c.Subject.Gate, c.Subject.Account))
@@ -147,48 +126,47 @@ func (l *Limiter) arguments(s *step, firstTry bool) (keys []string, numbers []by
 	if s.once != "" {
 		onceKey = addKey(s.once)
 	}
-	var now int64
-	if l.options.Now != nil {
-		now = l.options.Now().UnixMicro()
+	// The numbers travel as Lua holds them, which spares Redis parsing and printing.
+	numbers := make([]byte, 0, 8*(9+len(details)))
+	for _, n := range append([]int64{now, c.Cost, spentAt, validFrom, validUntil, int64(len(s.tallies)), poolKey, indexKey, onceKey}, details...) {
+		numbers = binary.LittleEndian.AppendUint64(numbers, math.Float64bits(float64(n)))
 	}
-	numbers = appendNumbers(make([]byte, 0, 8*(9+len(details))), now, c.Cost, spentAt, validFrom, validUntil, int64(len(s.tallies)), poolKey, indexKey, onceKey)
-	return keys, appendNumbers(numbers, details...)
+	return numbers
+}
+
+func (s *step) roleOf(dryRun, onlyRead bool) int64 {
+	switch {
+	case onlyRead:
+		return int64(roleRead)
+	case dryRun && s.role == roleEnforced:
+		return int64(roleDryRun)
+	}
+	return int64(s.role)
 }
 
 func microseconds(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseconds() }
 
-// appendNumbers writes numbers as Lua holds them, which spares Redis parsing and printing.
-func appendNumbers(b []byte, numbers ...int64) []byte {
-	for _, n := range numbers {
-		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(float64(n)))
+// read fills in a step from the script's answer. It returns Redis's time, and whether the step ran.
+func (s *step) read(reply string) (now time.Time, ran bool) {
+	text := func(length int64) string {
+		start := reply[:min(int(length), len(reply))]
+		reply = reply[len(start):]
+		return start
 	}
-	return b
-}
+	number := func() int64 {
+		var bytes [8]byte
+		copy(bytes[:], text(8))
+		return int64(math.Float64frombits(binary.LittleEndian.Uint64(bytes[:])))
+	}
+	duration := func() time.Duration { return time.Duration(number()) * time.Microsecond }
 
-// reply is the part of the script's answer that has not been read yet.
-type reply string
-
-func (r *reply) text(length int64) string {
-	text := string((*r)[:min(int(length), len(*r))])
-	*r = (*r)[len(text):]
-	return text
-}
-
-func (r *reply) number() int64 {
-	var bytes [8]byte
-	copy(bytes[:], r.text(8))
-	return int64(math.Float64frombits(binary.LittleEndian.Uint64(bytes[:])))
-}
-
-func (r *reply) duration() time.Duration { return time.Duration(r.number()) * time.Microsecond }
-
-func (s *step) read(r reply) {
-	s.at, s.pool = time.UnixMicro(r.number()), tally.Pool{Taken: r.number() > 0, Wait: r.duration()}
+	ran = len(reply) > 8
+	now = time.UnixMicro(number())
+	s.at, s.pool = time.UnixMicro(number()), tally.Pool{Taken: number() > 0, Wait: duration()}
 	for i := range s.tallies {
 		t := &s.tallies[i]
-		t.Taken, t.Spent, t.Reset, t.Wait = r.number(), r.number(), r.duration(), r.duration()
-		if tier := r.text(r.number()); s.charge.Cost == 0 {
-			s.tiers = append(s.tiers, tier)
-		}
+		t.Taken, t.Spent, t.Reset, t.Wait = number(), number(), duration(), duration()
+		s.tiers = append(s.tiers[:i], text(number()))
 	}
+	return now, ran
 }

@@ -21,9 +21,6 @@ const (
 	allPages    = -1
 )
 
-// counters lists the windows to look at for each holder.
-type counters map[limit.Subject][]*limit.Window
-
 // Usage implements [limit.Limiter]. See [Limiter.find] for what it costs.
 func (l *Limiter) Usage(ctx context.Context, f limit.Filter, expected ...limit.Expected) ([]limit.Usage, error) {
 	l.reportBusiest()
@@ -31,53 +28,32 @@ func (l *Limiter) Usage(ctx context.Context, f limit.Filter, expected ...limit.E
 	if err != nil {
 		return nil, err
 	}
-	usage, err := l.read(f, found)
-	if err != nil || f.NamesCaller() || len(expected) == 0 {
-		return usage, err
-	}
-	// The ranking may hold only some of a busy caller's counters.
-	chosen := counters{}
-	for _, u := range usage {
-		chosen[u.Subject] = found[u.Subject]
-	}
-	for _, e := range expected {
-		for holder := range chosen {
-			if holder.Gate == e.Gate {
-				chosen.add(holder, slices.DeleteFunc(slices.Clone(e.Windows), func(w *limit.Window) bool { return holder.Holder(w) != holder }))
-			}
-		}
-	}
-	return l.read(f, chosen)
-}
-
-func (c counters) add(s limit.Subject, windows []*limit.Window) {
-	for _, w := range windows {
-		c[s.Holder(w)] = append(c[s.Holder(w)], w)
-	}
-}
-
-// read returns the usage that a filter asks for, out of some counters.
-func (l *Limiter) read(f limit.Filter, found counters) ([]limit.Usage, error) {
 	var steps []*step
 	for holder, windows := range found {
-		steps = append(steps, &step{charge: limit.Charge{Subject: holder, Windows: windows}})
-	}
-	if err := cmp.Or(l.runAll(steps)...); err != nil {
-		return nil, err
-	}
-	return tally.Scanner(func(wanted func(limit.Subject) bool, yield func(limit.Usage)) error {
-		for _, s := range steps {
-			for i, t := range s.tallies {
-				if t.Spent > 0 && wanted(s.charge.Subject) {
-					yield(t.Usage(s.charge.Subject, s.tiers[i]))
+		for _, e := range expected { // the ranking may hold only some of a caller's counters
+			for _, w := range e.Windows {
+				if e.Gate == holder.Gate && holder.Holder(w) == holder {
+					windows = append(windows, w)
 				}
 			}
 		}
-		return nil
-	}).Usage(f)
+		steps = append(steps, &step{charge: limit.Charge{Subject: holder, Windows: windows}})
+	}
+	if err := l.runAll(steps); err != nil {
+		return nil, err
+	}
+	return tally.Usage(f, func(yield func(limit.Usage)) {
+		for _, s := range steps {
+			for i, t := range s.tallies {
+				if w := t.Window; t.Spent > 0 {
+					yield(limit.Usage{Subject: s.charge.Subject, Tier: s.tiers[i], Window: w.Name, Span: w.Span, PerAccount: w.PerAccount, Spent: t.Spent, Reset: t.Reset})
+				}
+			}
+		}
+	}), nil
 }
 
-// find returns the counters that may belong to a filter's usage.
+// find returns the holders and windows that may belong to a filter's usage.
 //
 // Given the expected gates, its cost does not depend on the number of callers: an
 // address's counters follow from the windows, an account's are in its index, and the
@@ -86,11 +62,9 @@ func (l *Limiter) read(f limit.Filter, found counters) ([]limit.Usage, error) {
 //
 // It also scans so many pages for the busiest, and for an account that has neither
 // keys nor an index, whose counters an earlier release may have written.
-func (l *Limiter) find(ctx context.Context, f limit.Filter, expected []limit.Expected, pages int) (counters, error) {
-	if err := l.writeBack(); err != nil && l.link.Healthy() {
-		return nil, err
-	}
-	found, wider := counters{}, f
+func (l *Limiter) find(ctx context.Context, f limit.Filter, expected []limit.Expected, pages int) (map[limit.Subject][]*limit.Window, error) {
+	_ = l.writeBack() // if Redis is failing, the next command says so
+	found, wider := map[limit.Subject][]*limit.Window{}, f
 	wider.Key = "" // a key's usage includes its account's counters
 	addKeys := func(keys []string) {
 		for _, key := range keys {
@@ -109,14 +83,16 @@ func (l *Limiter) find(ctx context.Context, f limit.Filter, expected []limit.Exp
 			continue
 		}
 		if f.Addr.IsValid() {
-			found.add(limit.Subject{Gate: e.Gate, Addr: address.Counted(f.Addr)}, e.Windows)
+			found[limit.Subject{Gate: e.Gate, Addr: address.Counted(f.Addr)}] = slices.Clip(e.Windows)
 			continue
 		}
 		set := l.keys.busiest(e.Gate)[0]
 		if !ranked {
 			set = l.keys.index(e.Gate, f.Account)
 			for _, s := range append(slices.Clip(e.Subjects), limit.Subject{Gate: e.Gate, Account: f.Account, Key: f.Key}) {
-				found.add(s, e.Windows)
+				for _, w := range e.Windows {
+					found[s.Holder(w)] = append(found[s.Holder(w)], w)
+				}
 			}
 		}
 		members := redis.NewStringSliceCmd(ctx, "zrange", set, 0, -1)

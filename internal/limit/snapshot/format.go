@@ -3,6 +3,7 @@ package snapshot
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -56,17 +57,15 @@ type savedShard struct {
 	Gate     string
 	Labels   []savedLabel
 	Counters []savedCounter
-	// Entries are pairs of time and units: each counter's in turn.
-	Entries []int64
+	Entries  []int64 // pairs of time and units: each counter's in turn
 }
 
 type savedLabel struct {
-	Window     string
-	Span       time.Duration
-	PerAccount bool
-	Tier       string
-	// Period and Zone, such as "month" and "Europe/Berlin", belong to a quota.
-	Period, Zone string
+	Window       string
+	Span         time.Duration
+	PerAccount   bool
+	Tier         string
+	Period, Zone string // of a quota, such as "month" and "Europe/Berlin"
 }
 
 type savedCounter struct {
@@ -99,7 +98,7 @@ func encode(m *memory.Limiter, inheritedUntil time.Time) (data []byte, expiry ti
 		saved := savedShard{Gate: counters[0].Holder.Gate}
 		for _, c := range counters {
 			saved.add(c)
-			latest = max(latest, c.Expires.UnixMicro())
+			latest = max(latest, c.Window.Expiry(time.UnixMicro(c.Entries[len(c.Entries)-1].At)).UnixMicro())
 		}
 		err = errors.Join(err, encoder.Encode(saved))
 	})
@@ -129,7 +128,11 @@ type file struct {
 
 var errDamaged = errors.New("it is damaged")
 
-func open(name fileName, data []byte) (*file, error) {
+func open(ctx context.Context, storage Storage, name fileName) (*file, error) {
+	data, err := storage.Load(ctx, name.key())
+	if err != nil {
+		return nil, err
+	}
 	line, body, _ := bytes.Cut(data, []byte("\n"))
 	var found int
 	if _, err := fmt.Sscanf(string(line)+"\n", firstLine, &found); err != nil {
@@ -138,17 +141,12 @@ func open(name fileName, data []byte) (*file, error) {
 	if found != version {
 		return nil, fmt.Errorf("it has format version %d, and this build reads only version %d", found, version)
 	}
-	// The checksum is at the end, so read that far before believing anything.
 	unzipped, err := gzip.NewReader(bytes.NewReader(body))
 	if err == nil {
-		_, err = io.Copy(io.Discard, unzipped)
+		body, err = io.ReadAll(unzipped) // the checksum is at the end
 	}
+	f := &file{name: name, shards: gob.NewDecoder(bytes.NewReader(body))}
 	if err == nil {
-		err = unzipped.Reset(bytes.NewReader(body))
-	}
-	f := &file{name: name}
-	if err == nil {
-		f.shards = gob.NewDecoder(unzipped)
 		err = f.shards.Decode(&f.head)
 	}
 	if err != nil {
@@ -172,38 +170,30 @@ func (f *file) restore(m *memory.Limiter, all []*file) error {
 		}
 		m.InheritPool(memory.Pool{Gate: saved.Gate, Size: size, FullAt: time.UnixMicro(saved.FullAt)})
 	}
-	zones := map[string]*time.Location{}
 	for {
 		var saved savedShard
 		if err := f.shards.Decode(&saved); errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
-			return fmt.Errorf("%w: %w", errDamaged, err)
-		}
-		for _, label := range saved.Labels {
-			if zones[label.Zone] == nil {
-				zones[label.Zone], _ = time.LoadLocation(label.Zone) // an unknown zone is UTC until the next charge
-			}
-		}
-		if err := saved.restore(m, resets, zones); err != nil {
-			return err
+		} else if err != nil || saved.restore(m, resets) != nil {
+			return errDamaged
 		}
 	}
 }
 
-func (s *savedShard) restore(m *memory.Limiter, resets []savedReset, zones map[string]*time.Location) error {
+func (s *savedShard) restore(m *memory.Limiter, resets []savedReset) error {
+	windows := make([]limit.Window, len(s.Labels))
+	for i, l := range s.Labels {
+		name, _ := limit.Names(l.Window)     // earlier releases did not shorten long names
+		zone, _ := time.LoadLocation(l.Zone) // an unknown zone is UTC until the next charge
+		windows[i] = limit.Window{Name: name, Span: l.Span, Period: limit.Period(l.Period), Zone: zone, PerAccount: l.PerAccount}
+	}
 	pairs := s.Entries
 	for _, record := range s.Counters {
 		if uint(record.Label) >= uint(len(s.Labels)) || uint(record.Entries) > uint(len(pairs)/2) {
 			return errDamaged
 		}
-		l := s.Labels[record.Label]
-		name, _ := limit.Names(l.Window) // earlier releases did not shorten long names
-		c := memory.Counter{
-			Holder: limit.Subject{Gate: s.Gate, Account: record.Account, Key: record.Key, KeyOnly: record.KeyOnly, Addr: memory.Address(record.Address).Addr()},
-			Window: limit.Window{Name: name, Span: l.Span, Period: limit.Period(l.Period), Zone: zones[l.Zone], PerAccount: l.PerAccount},
-			Tier:   l.Tier,
-		}
+		holder := limit.Subject{Gate: s.Gate, Account: record.Account, Key: record.Key, KeyOnly: record.KeyOnly, Addr: memory.Address(record.Address).Addr()}
+		c := memory.Counter{Holder: holder, Window: windows[record.Label], Tier: s.Labels[record.Label].Tier}
 		cutoff := m.Now().Add(-c.Window.Length(m.Now())).UnixMicro()
 		for _, reset := range resets {
 			if f := reset.Filter; (limit.Filter{Gate: f.Gate, Account: f.Account, Key: f.Key, Addr: f.Addr}).Covers(c.Holder) {

@@ -86,16 +86,11 @@ func New(m *memory.Limiter, s Storage, log *slog.Logger) *Keeper {
 }
 
 // list returns the files, the latest of each writer first.
-func (k *Keeper) list(ctx context.Context) ([]fileName, error) {
+func (k *Keeper) list(ctx context.Context) (names []fileName, err error) {
 	keys, err := k.storage.List(ctx, folder, false)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	var names []fileName
 	for _, key := range keys {
-		var n fileName
 		writer, numbers, _ := strings.Cut(path.Base(key), "-")
-		n.writer = writer
+		n := fileName{writer: writer}
 		// Anything else is the storage's own temporary file.
 		if _, err := fmt.Sscanf(numbers, "%d-%d", &n.sequence, &n.expires); err == nil && path.Base(n.key()) == path.Base(key) {
 			names = append(names, n)
@@ -124,30 +119,21 @@ func (k *Keeper) warnUnreadable(name fileName, err error) {
 
 // load returns the latest readable file of every writer.
 func (k *Keeper) load(ctx context.Context) (files []*file) {
-	done := map[string]bool{}
-	tried := map[fileName]bool{}
+	done, tried := map[string]bool{}, map[fileName]bool{}
 	// Another process can replace its file between the listing and the reading.
 	for again := true; again && ctx.Err() == nil; {
 		again = false
 		names, err := k.list(ctx)
-		if err != nil {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			k.log.Warn("cannot list the snapshots of the counters, so they start empty", "error", err.Error())
 		}
 		for _, name := range names {
+			done[name.writer] = done[name.writer] || !name.expiry().After(k.memory.Now())
 			if done[name.writer] || tried[name] {
 				continue
 			}
 			tried[name] = true
-			if !name.expiry().After(k.memory.Now()) {
-				done[name.writer] = true
-				continue
-			}
-			var opened *file
-			data, err := k.storage.Load(ctx, name.key())
-			if err == nil {
-				opened, err = open(name, data)
-			}
-			switch {
+			switch opened, err := open(ctx, k.storage, name); {
 			case err == nil:
 				files, done[name.writer] = append(files, opened), true
 			case errors.Is(err, fs.ErrNotExist):
@@ -162,31 +148,22 @@ func (k *Keeper) load(ctx context.Context) (files []*file) {
 
 // Start saves the counters every few seconds while they change, and deletes
 // expired files. A second call does nothing.
-func (k *Keeper) Start() {
-	k.start.Do(func() {
-		k.saving.Go(func() {
-			for wait := saveInterval; k.pause(wait); {
-				began := time.Now()
-				size := k.save()
-				wait = max(saveInterval, time.Since(began)*saveShareOfTime, time.Duration(size/saveBytesPerSecond)*time.Second)
-			}
-			k.save()
-		})
-		k.saving.Go(func() {
-			for k.tidy(); k.pause(tidyInterval); {
-				k.tidy()
-			}
-		})
-	})
-}
+func (k *Keeper) Start() { k.start.Do(func() { k.saving.Go(k.run) }) }
 
-// pause waits, and returns false as soon as the keeper is closed.
-func (k *Keeper) pause(d time.Duration) bool {
-	select {
-	case <-k.stop:
-		return false
-	case <-time.After(d):
-		return true
+func (k *Keeper) run() {
+	k.tidy()
+	for wait, tidyTicks := saveInterval, time.Tick(tidyInterval); ; {
+		select {
+		case <-k.stop:
+			k.save()
+			return
+		case <-tidyTicks:
+			k.tidy()
+		case <-time.After(wait):
+			began := time.Now()
+			size := k.save()
+			wait = max(saveInterval, time.Since(began)*saveShareOfTime, time.Duration(size/saveBytesPerSecond)*time.Second)
+		}
 	}
 }
 

@@ -1,8 +1,12 @@
 // Package tally is the arithmetic that the limiters share, so that they answer
-// alike: which counters a charge touches, and what their state means for it.
+// alike: which counters a charge touches, what their state means for it, and whom
+// a list of usage shows.
 package tally
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
@@ -95,8 +99,42 @@ func Remaining(tallies []Tally) (v limit.Verdict) {
 	return v
 }
 
-// Usage describes the counter of a holder.
-func (t Tally) Usage(holder limit.Subject, tier string) limit.Usage {
-	w := t.Window
-	return limit.Usage{Subject: holder, Tier: tier, Window: w.Name, Span: w.Span, PerAccount: w.PerAccount, Spent: t.Spent, Reset: t.Reset}
+// Usage picks and orders the counters that a filter asks for. It goes through all
+// counters twice, so that it need not hold them: to choose subjects, and to collect theirs.
+func Usage(f limit.Filter, all func(yield func(limit.Usage))) (usage []limit.Usage) {
+	chosen := map[limit.Subject]int64{}                     // to the most units in one counter
+	accounts := map[string]bool{f.Account: f.Account != ""} // a key's usage includes their own counters
+	busierFirst := func(a, b limit.Subject) int {
+		return cmp.Or(cmp.Compare(chosen[b], chosen[a]),
+			cmp.Compare(a.Gate, b.Gate), cmp.Compare(a.Account, b.Account), cmp.Compare(a.Key, b.Key), a.Addr.Compare(b.Addr))
+	}
+	var floor int64 // what it takes to be among the busiest so far
+	trimAbove := func(size int) {
+		if f.Busiest > 0 && !f.NamesCaller() && len(chosen) > size {
+			for _, s := range slices.SortedFunc(maps.Keys(chosen), busierFirst)[f.Busiest:] {
+				floor = max(floor, chosen[s])
+				delete(chosen, s)
+			}
+		}
+	}
+	all(func(u limit.Usage) {
+		if u.Spent > floor && f.Covers(u.Subject) {
+			chosen[u.Subject] = max(chosen[u.Subject], u.Spent)
+			if f.Key != "" && !u.Subject.KeyOnly {
+				accounts[u.Subject.Account] = true
+			}
+			trimAbove(2 * f.Busiest)
+		}
+	})
+	trimAbove(f.Busiest)
+	all(func(u limit.Usage) {
+		ofKeysAccount := f.Key != "" && u.Subject.Key == "" && accounts[u.Subject.Account] && limit.Filter{Gate: f.Gate}.Covers(u.Subject)
+		if _, isChosen := chosen[u.Subject]; isChosen || ofKeysAccount {
+			usage, chosen[u.Subject] = append(usage, u), max(chosen[u.Subject], u.Spent)
+		}
+	})
+	slices.SortFunc(usage, func(a, b limit.Usage) int {
+		return cmp.Or(busierFirst(a.Subject, b.Subject), cmp.Compare(a.Span, b.Span), cmp.Compare(a.Window, b.Window))
+	})
+	return usage
 }
