@@ -55,8 +55,6 @@ func TestExampleFleet(t *testing.T) {
 	t.Parallel()
 	config := shippedExample(t, "fleet.Caddyfile", "REDIS_URL="+redistest.Start(t).URL, "SESSION_SECRET="+sessionSecret,
 		"MCPGATE_UPSTREAM="+harness.StartToolserver(t, "").Addr+" "+harness.StartToolserver(t, "").Addr)
-	// A loaded test machine can miss the default timeout, and the gates would then count alone.
-	config.Caddyfile = strings.Replace(config.Caddyfile, "on_error local", "on_error local\ntimeout 30s", 1)
 	first, second := harness.StartCaddy(t, config), harness.StartCaddy(t, config)
 
 	key := first.CreateKey(t, "--account", "acme").Secret

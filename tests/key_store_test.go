@@ -18,7 +18,7 @@ func startKeeper(t testing.TB, redis *redistest.Server, policy string) harness.G
 	upstream := harness.NewUpstream(t)
 	config := harness.Gated(threeTiers+policy, upstream.Endpoint)
 	if redis != nil {
-		config.Global = "mcp_gate {\nredis " + redis.URL + " {\ntimeout 30s\n}\n}"
+		config.Global = redisOptions(redis)
 	}
 	return harness.Gate{Caddy: harness.StartCaddy(t, config), Upstream: upstream}
 }

@@ -52,7 +52,7 @@ func onMemoryAndRedis(t *testing.T, test func(t *testing.T, global string)) {
 }
 
 func redisOptions(redis *redistest.Server) string {
-	return "mcp_gate {\nredis " + redis.URL + " {\ntimeout 30s\n}\n}"
+	return "mcp_gate {\nredis " + redis.URL + "\n}"
 }
 
 func startGateWith(t *testing.T, global, policy string) harness.Gate {

@@ -40,7 +40,7 @@ func fromAddress(r harness.Request, n int) harness.Request {
 
 // onRedis gives config a Redis of its own.
 func onRedis(t testing.TB, config harness.Config) harness.Config {
-	config.Global += "mcp_gate {\nredis " + redistest.Start(t).URL + " {\ntimeout 5s\n}\n}\n"
+	config.Global += "mcp_gate {\nredis " + redistest.Start(t).URL + "\n}\n"
 	return config
 }
 
