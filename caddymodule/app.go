@@ -132,6 +132,7 @@ func (a *App) declare(c *Config) (*namedGate, error) {
 	}
 	config.Limiter, config.State = a.limiter, kept.state
 	config.Pins = kept.state.Tools.Pin(config.Policy.Lock, config.Policy.LockDryRun, a.logger.With("gate", c.Name))
+	allMetrics.Gate(c.Name).StartAtZero(config.Policy.TierNames())
 	allMetrics.Gate(c.Name).NameTools(config.Policy.NamedTools())
 	named := &namedGate{written: c, config: config, lines: callers.Lines}
 	a.gates = append(a.gates, named)

@@ -10,12 +10,14 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/address"
 	"github.com/caddy-mcpgate/mcpgate/internal/gate"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
-	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusallog"
 )
+
+// recentRefusals belongs to the process, so that it outlasts reloads.
+var recentRefusals = refusallog.New(running.redis)
 
 var placeholders = map[string]func(gate.Record) string{
 	"http.auth.user.id":     func(r gate.Record) string { return r.Account },
@@ -36,11 +38,11 @@ func placeholder(x *gate.Exchange, name string) (any, bool) {
 }
 
 // observe writes a finished request to the audit log and to its span, where those are on,
-// and remembers it for `usage` if a limit refused it.
+// and remembers it for `why` if it was refused.
 func (h *Handler) observe(r *http.Request, x *gate.Exchange) {
 	record := x.Record()
-	if record.Outcome != gate.Admitted && refusal.Answers[refusal.Reason(record.Outcome)].Status == http.StatusTooManyRequests {
-		h.noteRefusal(record)
+	if record.Refusal != nil {
+		h.noteRefusal(r, record)
 	}
 	if h.audit != nil {
 		h.writeAuditLine(r, record)
@@ -50,12 +52,17 @@ func (h *Handler) observe(r *http.Request, x *gate.Exchange) {
 	}
 }
 
-func (h *Handler) noteRefusal(record gate.Record) {
-	refused := metrics.Refusal{Gate: h.Name, Account: record.Account, KeyID: record.KeyID, Tier: record.Tier, Reason: refusal.Reason(record.Outcome)}
-	if record.Account == "" {
-		refused.Address = address.Counted(record.Address)
+func (h *Handler) noteRefusal(r *http.Request, record gate.Record) {
+	refused := record.Refusal
+	cause := refusallog.Cause{
+		Gate: h.Name, Account: record.Account, KeyID: record.KeyID, Address: record.Address, Tier: record.Tier,
+		Reason: refused.Reason, Rule: refused.Rule,
 	}
-	allMetrics.Refusals.Note(refused, time.Now())
+	request := message.Clip(cmp.Or(record.Method, r.Method))
+	if record.Method == message.CallTool {
+		request += " " + message.Clip(record.Name)
+	}
+	recentRefusals.Note(cause, refusallog.Detail{Request: request, Message: refused.Message}, time.Now())
 }
 
 // writeAuditLine leaves out resource URIs, which are as telling as arguments.
@@ -64,7 +71,10 @@ func (h *Handler) writeAuditLine(r *http.Request, record gate.Record) {
 	if entry == nil {
 		return
 	}
-	var tool string
+	var tool, rule string
+	if record.Refusal != nil {
+		rule = record.Refusal.Rule
+	}
 	if record.Method == message.CallTool {
 		tool = message.Clip(record.Name)
 	}
@@ -72,7 +82,7 @@ func (h *Handler) writeAuditLine(r *http.Request, record gate.Record) {
 		zap.String("gate", h.Name), zap.String("account", record.Account), zap.String("key_id", record.KeyID),
 		zap.String("tier", record.Tier), zap.Stringer("address", record.Address),
 		zap.String("method", message.Clip(cmp.Or(record.Method, r.Method))), zap.String("tool", tool), zap.Int64("cost", record.Cost),
-		zap.String("outcome", record.Outcome), zap.String("would_refuse", record.WouldRefuse),
+		zap.String("outcome", record.Outcome), zap.String("rule", rule), zap.String("would_refuse", record.WouldRefuse),
 		zap.Int("status", record.Status), zap.Duration("duration", time.Since(record.Started)),
 	)
 }

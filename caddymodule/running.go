@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
 )
 
 // running lends the storage and the log of the config in force to what outlives
@@ -68,6 +70,16 @@ func (r *runningApps) Lock(ctx context.Context, name string) error {
 
 func (r *runningApps) Unlock(ctx context.Context, name string) error {
 	return r.inForce.Load().storage.Unlock(ctx, name)
+}
+
+// redis returns the connection of the running config, or nil if it has none.
+func (r *runningApps) redis() *fleet.Redis {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.started) == 0 {
+		return nil
+	}
+	return r.started[len(r.started)-1].redis
 }
 
 func (r *runningApps) logger() *slog.Logger {

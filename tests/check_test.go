@@ -148,7 +148,7 @@ func TestCheckNamesZeroTools(t *testing.T) {
 	empty := mcp.NewServer(&mcp.Implementation{Name: "empty\x1b[2J"}, nil)
 	server := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return empty }, &mcp.StreamableHTTPOptions{Stateless: true}))
 	t.Cleanup(server.Close)
-	checkCommand(t, server.URL).Run(t).WantFailure(t, `empty\x1b[2J`, "FAULT no_tools", "Mend:", "Not usable without a key.")
+	checkCommand(t, server.URL).Run(t).WantFailure(t, `empty\x1b[2J`, "FAULT no_tools", "Fix:", "Not usable without a key.")
 
 	gate := harness.StartCaddy(t, harness.Gated(anonymousTier("deny tool:*"), harness.StartToolserver(t, "").Endpoint))
 	wantCheck(t, "fault no_tools", gate.URL+"/mcp")

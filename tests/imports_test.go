@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"internal/limit/redislimit", "internal/limit/snapshot"},
 	{"internal/limit/memory"},
 	{"internal/limit/tally"},
-	{"internal/toolslock", "internal/keys", "internal/limit", "internal/admission"},
+	{"internal/toolslock", "internal/keys", "internal/limit", "internal/admission", "internal/refusallog"},
 	{"internal/fleet", "internal/message"},
 	{"internal/address", "internal/budget", "internal/capacity", "internal/refusal", "internal/sse"},
 }

@@ -17,7 +17,8 @@ func init() {
 }
 
 func describeAccount(stored keys.Account, liveKeys int) Account {
-	account := Account{Name: stored.Name, Suspended: stored.Suspended, Tier: stored.TierAt(time.Now()), Keys: liveKeys}
+	now := time.Now()
+	account := Account{Name: stored.Name, Suspended: stored.Suspended, Tier: stored.TierAt(now), Overrides: stored.OverridesAt(now), Keys: liveKeys}
 	if account.Tier != "" {
 		account.TierUntil = stored.TierUntil
 	}
@@ -49,21 +50,41 @@ func (b Backend) listAccounts(ctx context.Context, _ None) ([]Account, error) {
 		accounts[name] = Account{Name: name, Keys: n}
 	}
 	for _, record := range stored {
-		if account := describeAccount(record, counts[record.Name]); account.Suspended || account.Tier != "" {
+		if account := describeAccount(record, counts[record.Name]); account.Suspended || account.Tier != "" || len(account.Overrides) > 0 {
 			accounts[account.Name] = account
 		}
 	}
 	return slices.SortedFunc(maps.Values(accounts), func(a, b Account) int { return strings.Compare(a.Name, b.Name) }), err
 }
 
-// changed describes an account after a change that is already stored, so a
-// failure to count its keys says that too.
+// countKeys counts one account's keys, in the store and in the config: all of them,
+// and those that are neither revoked nor expired.
+func (b Backend) countKeys(ctx context.Context, account string) (all, live int, err error) {
+	lines := len(b.keyLinesOf(account))
+	page, err := b.Keys.SearchAccounts(ctx, keys.Query{Account: account})
+	if err != nil || len(page.Accounts) == 0 {
+		return lines, lines, err
+	}
+	return lines + page.Accounts[0].Keys, lines + page.Accounts[0].LiveKeys, nil
+}
+
+func (b Backend) accountNamed(ctx context.Context, name string) (Account, error) {
+	stored, err := b.Keys.Account(ctx, name)
+	if err != nil {
+		return Account{}, err
+	}
+	_, live, err := b.countKeys(ctx, name)
+	return describeAccount(stored, live), err
+}
+
+// changed describes an account after a change has been stored. If its keys cannot
+// be counted, the error says that the change was made all the same.
 func (b Backend) changed(ctx context.Context, account keys.Account) (Account, error) {
-	counts, err := b.liveKeys(ctx)
+	_, live, err := b.countKeys(ctx, account.Name)
 	if err != nil {
 		return Account{}, unavailable("the change is made, but the account's keys cannot be read: %v", err)
 	}
-	return describeAccount(account, counts[account.Name]), nil
+	return describeAccount(account, live), nil
 }
 
 func (b Backend) suspendAccount(ctx context.Context, name AccountName) (Account, error) {
@@ -71,6 +92,7 @@ func (b Backend) suspendAccount(ctx context.Context, name AccountName) (Account,
 	if err != nil {
 		return Account{}, err
 	}
+	b.logChange("account suspended", "account", account.Name)
 	return b.changed(ctx, account)
 }
 
@@ -86,16 +108,17 @@ func (b Backend) resumeAccount(ctx context.Context, name AccountName) (Account, 
 		if account, err = b.Keys.Resume(ctx, name.Account); err != nil {
 			return Account{}, err
 		}
+		b.logChange("account resumed", "account", account.Name)
 		return b.changed(ctx, account)
 	}
-	for _, key := range b.listed() {
-		if key.Account == name.Account && key.State == Suspended {
+	for _, key := range b.keyLinesOf(name.Account) {
+		if key.suspendedInConfig {
 			return Account{}, Invalid("the `key` line of key %s says `suspended`: change the config and reload", key.ID)
 		}
 	}
-	counts, err := b.liveKeys(ctx)
-	if _, known := counts[name.Account]; err == nil && !known && account.Updated.IsZero() {
+	all, live, err := b.countKeys(ctx, name.Account)
+	if err == nil && all == 0 && account.Updated.IsZero() {
 		err = notFound("account %q is not suspended and has no key here: check the spelling", name.Account)
 	}
-	return describeAccount(account, counts[name.Account]), err
+	return describeAccount(account, live), err
 }

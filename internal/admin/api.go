@@ -1,10 +1,12 @@
 // Package admin is the operator's side of the gate: a JSON API for keys,
 // accounts and counters, its client, and the console that is built on it.
 //
-// It does no authentication, and relies on the admin endpoint that it is
-// mounted on. Its own guarantees: a page of another origin can neither change
-// nor read anything, even where that endpoint would let it, and no name or
-// secret travels in a URL, which the endpoint would log.
+// It does no authentication, and relies on Caddy's admin endpoint, on which it is
+// mounted. It adds two guarantees of its own. A web page of another origin can
+// neither change nor read anything, even where that endpoint would let it. And no
+// name or secret travels in a URL, because the endpoint logs every URL.
+//
+// Each file adds its own routes with serve, and every change that a route makes is logged.
 package admin
 
 import (
@@ -15,6 +17,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
+	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
@@ -46,7 +49,7 @@ var (
 	ResetUsage     = Route[Selection, Dropped]{http.MethodPost, "reset"}
 )
 
-// Error is a refusal, in the form that Caddy's own admin routes use.
+// Error is the answer to a request that failed, in the form that Caddy's own admin routes use.
 type Error struct {
 	Status  int    `json:"-"`
 	Message string `json:"error"`
@@ -54,7 +57,7 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// Invalid returns the error for a request that its sender must mend.
+// Invalid returns the error for a request that its sender must correct.
 func Invalid(format string, args ...any) *Error {
 	return &Error{http.StatusBadRequest, fmt.Sprintf(format, args...)}
 }
@@ -67,7 +70,8 @@ func unavailable(format string, args ...any) *Error {
 	return &Error{http.StatusServiceUnavailable, fmt.Sprintf(format, args...)}
 }
 
-// Warned is part of the answer to a change that was made, but may not have the effect that was meant.
+// Warned is part of an answer that may be incomplete, or of the answer to a change
+// that was made but may not have the effect that was meant.
 type Warned struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -103,6 +107,10 @@ type GateStatus struct {
 	WouldRefuse    map[string]uint64 `json:"would_refuse"`
 	Tools          map[string]uint64 `json:"tools"`
 	OpenStreams    int               `json:"open_streams"`
+	// Queued counts the requests that wait under a capacity rule.
+	Queued int `json:"queued"`
+	// ChangedTools differ from the gate's lock file.
+	ChangedTools []string `json:"changed_tools"`
 }
 
 // KeySpec asks for a key.
@@ -126,6 +134,8 @@ const (
 	Revoked   KeyState = "revoked"
 	// NoTier is the state of a [Caller] for whom the gate has no tier.
 	NoTier KeyState = "no_tier"
+	// Unknown is the state of a key in a search if its account cannot be read.
+	Unknown KeyState = "unknown"
 )
 
 // KeySource says where a key is defined.
@@ -143,16 +153,23 @@ type Key struct {
 	Account string `json:"account"`
 	Tier    string `json:"tier"`
 	// AccountTier applies in place of Tier while the account has one.
-	AccountTier string    `json:"account_tier,omitempty"`
-	Gates       []string  `json:"gates"`
-	Scopes      []string  `json:"scopes,omitempty"`
-	Note        string    `json:"note,omitempty"`
-	State       KeyState  `json:"state"`
-	Source      KeySource `json:"source"`
-	Created     time.Time `json:"created,omitzero"`
-	Expires     time.Time `json:"expires,omitzero"`
-	Revoked     time.Time `json:"revoked,omitzero"`
-	ReplacedBy  string    `json:"replaced_by,omitempty"`
+	AccountTier      string    `json:"account_tier,omitempty"`
+	AccountTierUntil time.Time `json:"account_tier_until,omitzero"`
+	Gates            []string  `json:"gates"`
+	Scopes           []string  `json:"scopes,omitempty"`
+	Note             string    `json:"note,omitempty"`
+	State            KeyState  `json:"state"`
+	Source           KeySource `json:"source"`
+	Created          time.Time `json:"created,omitzero"`
+	Expires          time.Time `json:"expires,omitzero"`
+	Revoked          time.Time `json:"revoked,omitzero"`
+	ReplacedBy       string    `json:"replaced_by,omitempty"`
+	// LastUsed is right to about a minute.
+	LastUsed time.Time `json:"last_used,omitzero"`
+
+	// overrides are those of its account that are in force.
+	overrides         []keys.Override
+	suspendedInConfig bool
 }
 
 // NewKey is the only response that holds a secret.
@@ -178,6 +195,7 @@ type Rotation struct {
 type Imported struct {
 	Keys     int `json:"keys"`
 	Accounts int `json:"accounts"`
+	Warned
 }
 
 // Account describes an account.
@@ -186,6 +204,8 @@ type Account struct {
 	Suspended bool      `json:"suspended"`
 	Tier      string    `json:"tier,omitempty"`
 	TierUntil time.Time `json:"tier_until,omitzero"`
+	// Overrides are the account's own numbers for limits and quotas that are in force.
+	Overrides []keys.Override `json:"overrides,omitempty"`
 	// Keys counts those that are neither revoked nor expired.
 	Keys int `json:"keys"`
 	Warned
@@ -223,6 +243,8 @@ type Caller struct {
 	Tier    string   `json:"tier"`
 	State   KeyState `json:"state,omitempty"`
 	Windows []Window `json:"windows"`
+	// WaitSeconds is the longest wait for a unit among its full windows, dry runs aside.
+	WaitSeconds int64 `json:"wait_seconds,omitzero"`
 }
 
 // Window is a counter beside the limit that applies to it now.
@@ -235,6 +257,9 @@ type Window struct {
 	Spent        int64   `json:"spent"`
 	Remaining    int64   `json:"remaining"`
 	ResetSeconds int64   `json:"reset_seconds"`
+	// Period and Renews are set for a quota.
+	Period limit.Period `json:"period,omitempty"`
+	Renews time.Time    `json:"renews,omitzero"`
 }
 
 // RefusalQuery asks for one caller's recent refusals or, naming none, for the
@@ -244,7 +269,7 @@ type RefusalQuery struct {
 	Top int `json:"top,omitzero"`
 }
 
-// Refusal counts the 429s that one caller got from this instance for one reason.
+// Refusal counts the times that one caller was refused for one reason, by one rule.
 type Refusal struct {
 	Gate    string         `json:"gate"`
 	Account string         `json:"account,omitempty"`
@@ -252,9 +277,17 @@ type Refusal struct {
 	IP      string         `json:"ip,omitempty"`
 	Tier    string         `json:"tier,omitempty"`
 	Reason  refusal.Reason `json:"reason"`
-	Count   int64          `json:"count"`
-	First   time.Time      `json:"first"`
-	Last    time.Time      `json:"last"`
+	// Rule is the line of the config that refused, if one did.
+	Rule string `json:"rule,omitempty"`
+	// Request and Message are what the caller last asked for, and what it was told.
+	Request string `json:"request,omitempty"`
+	Message string `json:"message,omitempty"`
+	// Cause and Remedy explain the reason to an operator.
+	Cause  string    `json:"cause"`
+	Remedy string    `json:"remedy"`
+	Count  int64     `json:"count"`
+	First  time.Time `json:"first"`
+	Last   time.Time `json:"last"`
 }
 
 // Dropped counts the counters that a reset emptied.

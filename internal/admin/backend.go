@@ -12,6 +12,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusallog"
 )
 
 func init() {
@@ -39,6 +40,7 @@ type Backend struct {
 	Limiter  limit.Limiter
 	Redis    *fleet.Redis // nil without Redis
 	Metrics  *metrics.Metrics
+	Refusals *refusallog.Log
 	Logger   *slog.Logger
 }
 
@@ -53,16 +55,20 @@ func (b Backend) status(context.Context, None) (Status, error) {
 	status.Upstreams = b.Metrics.Upstreams()
 	for _, gate := range b.Gates {
 		counts := b.Metrics.Gate(gate.Name).Totals()
-		service := Unused
-		if gate.AccountService != nil {
-			service = healthOf(gate.AccountService())
-		}
 		status.Gates = append(status.Gates, GateStatus{
-			Name: gate.Name, Tiers: gate.Policy.TierNames(), AccountService: service,
+			Name: gate.Name, Tiers: gate.Policy.TierNames(), AccountService: gate.accountServiceHealth(),
 			Outcomes: counts.Outcomes, WouldRefuse: counts.WouldRefuse, Tools: counts.Tools, OpenStreams: counts.OpenStreams,
+			Queued: counts.Queued, ChangedTools: b.Metrics.Gate(gate.Name).ChangedTools(),
 		})
 	}
 	return status, nil
+}
+
+func (g Gate) accountServiceHealth() Health {
+	if g.AccountService == nil {
+		return Unused
+	}
+	return healthOf(g.AccountService())
 }
 
 func healthOf(configured, healthy bool) Health {

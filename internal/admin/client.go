@@ -100,9 +100,9 @@ func (c *Client) send(request *http.Request) ([]byte, error) {
 	if response.StatusCode == http.StatusOK {
 		return answer, nil
 	}
-	refusal := &Error{Status: response.StatusCode}
-	if json.Unmarshal(answer, refusal) != nil || refusal.Message == "" {
+	failure := &Error{Status: response.StatusCode}
+	if json.Unmarshal(answer, failure) != nil || failure.Message == "" {
 		return nil, fmt.Errorf("%s answered HTTP %d: it is not the admin endpoint of a Caddy built with mcpgate", c.origin, response.StatusCode)
 	}
-	return nil, refusal
+	return nil, failure
 }

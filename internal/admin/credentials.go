@@ -19,7 +19,9 @@ const longestShownID = 16
 // credential is a key of the store or of a `key` line.
 type credential struct {
 	Key
-	hash, counter string
+	hash string
+	// counter names the key's counters. It is the id of the first key in a line of rotations.
+	counter string
 }
 
 func (c credential) opens(gate Gate) bool { return keys.Key{Gates: c.Gates}.Opens(gate.Name) }
@@ -29,7 +31,11 @@ func (k Key) live() bool { return k.State == Active || k.State == Suspended }
 
 // under returns the key as its account's suspension and tier leave it.
 func (k Key) under(account keys.Account) Key {
-	k.AccountTier = account.TierAt(time.Now())
+	now := time.Now()
+	k.AccountTier, k.overrides = account.TierAt(now), account.OverridesAt(now)
+	if k.AccountTier != "" {
+		k.AccountTierUntil = account.TierUntil
+	}
 	if account.Suspended && k.State != Revoked && k.State != Expired {
 		k.State = Suspended
 	}
@@ -49,8 +55,8 @@ func issued(key keys.Key) credential {
 	}, key.Hash, key.Counter}
 }
 
-// listed returns the keys of `key` lines. Gates that have the same line share one.
-func (b Backend) listed() []credential {
+// keyLines returns the keys of `key` lines. Gates that have the same line share one.
+func (b Backend) keyLines() []credential {
 	var all []credential
 	places := map[auth.KeyLine]int{}
 	for _, gate := range b.Gates {
@@ -61,7 +67,7 @@ func (b Backend) listed() []credential {
 			}
 			key := Key{ID: line.ID(), Account: line.Account, Tier: line.Tier, Gates: []string{gate.Name}, State: Active, Source: FromConfig}
 			if line.Suspended {
-				key.State = Suspended
+				key.State, key.suspendedInConfig = Suspended, true
 			}
 			places[line], all = len(all), append(all, credential{key, hex.EncodeToString(line.Hash[:]), key.ID})
 		}
@@ -69,7 +75,28 @@ func (b Backend) listed() []credential {
 	return all
 }
 
-// credentials returns every key: those of the config, then the store's, the oldest first.
+func (b Backend) keyLinesOf(account string) []credential {
+	return slices.DeleteFunc(b.keyLines(), func(key credential) bool { return key.Account != account })
+}
+
+// addLastUsed fills in when each key was last used.
+func (b Backend) addLastUsed(ctx context.Context, list []Key) error {
+	if len(list) == 0 {
+		return nil
+	}
+	ids := make([]string, len(list))
+	for i, key := range list {
+		ids[i] = key.ID
+	}
+	times, err := b.Keys.LastUsed(ctx, ids...)
+	for i, key := range list {
+		list[i].LastUsed = times[key.ID]
+	}
+	return err
+}
+
+// credentials returns every key: those of the config, then the store's, the oldest
+// first. It reads the whole store, so it is only for commands that list everything.
 func (b Backend) credentials(ctx context.Context) ([]credential, error) {
 	backup, err := b.Keys.Export(ctx)
 	if err != nil {
@@ -79,7 +106,7 @@ func (b Backend) credentials(ctx context.Context) ([]credential, error) {
 	for _, account := range backup.Accounts {
 		accounts[account.Name] = account
 	}
-	all := b.listed()
+	all := b.keyLines()
 	for _, key := range backup.Keys {
 		all = append(all, issued(key))
 	}
@@ -105,7 +132,7 @@ func (b Backend) credentialsOf(ctx context.Context, subjects []limit.Subject) (f
 			found, id = append(found, issued(key)), key.ReplacedBy
 		}
 	}
-	found = append(found, slices.DeleteFunc(b.listed(), func(key credential) bool { return !seen[key.counter] })...)
+	found = append(found, slices.DeleteFunc(b.keyLines(), func(key credential) bool { return !seen[key.counter] })...)
 	return b.withAccounts(ctx, found)
 }
 
@@ -127,7 +154,7 @@ func (b Backend) findKey(ctx context.Context, text string) ([]credential, error)
 		return nil, Invalid("name a key")
 	}
 	hash := keys.Hash(text)
-	found := slices.DeleteFunc(b.listed(), func(key credential) bool { return key.hash != hash && !strings.EqualFold(key.ID, text) })
+	found := slices.DeleteFunc(b.keyLines(), func(key credential) bool { return key.hash != hash && !strings.EqualFold(key.ID, text) })
 	if len(found) == 0 {
 		lookUp := b.Keys.Get
 		if strings.HasPrefix(text, keys.Prefix) {

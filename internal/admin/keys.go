@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -20,15 +21,16 @@ func init() {
 	serve(ImportKeys, Backend.importKeys)
 }
 
-const defaultTier = "free"
-
 func (b Backend) listKeys(ctx context.Context, _ None) ([]Key, error) {
 	all, err := b.credentials(ctx)
+	if err != nil {
+		return nil, err
+	}
 	list := make([]Key, len(all))
 	for i, key := range all {
 		list[i] = key.Key
 	}
-	return list, err
+	return list, b.addLastUsed(ctx, list)
 }
 
 func (b Backend) createKey(ctx context.Context, spec KeySpec) (NewKey, error) {
@@ -38,7 +40,7 @@ func (b Backend) createKey(ctx context.Context, spec KeySpec) (NewKey, error) {
 	if len(spec.Gates) == 0 {
 		spec.Gates = []string{b.Gates[0].Name}
 	}
-	spec.Tier = cmp.Or(spec.Tier, defaultTier)
+	spec.Tier = cmp.Or(spec.Tier, keys.DefaultTier)
 	for _, name := range spec.Gates {
 		gates, err := b.gatesNamed(name)
 		if err == nil {
@@ -52,7 +54,7 @@ func (b Backend) createKey(ctx context.Context, spec KeySpec) (NewKey, error) {
 	if err != nil {
 		return NewKey{}, err
 	}
-	// Read first: once the key exists, nothing may keep its secret from the answer.
+	// The account is read first. If that failed after the key was created, its secret would be lost.
 	account, err := b.Keys.Account(ctx, spec.Account)
 	if err != nil {
 		return NewKey{}, err
@@ -61,10 +63,22 @@ func (b Backend) createKey(ctx context.Context, spec KeySpec) (NewKey, error) {
 		Account: spec.Account, Tier: spec.Tier, Gates: spec.Gates, Note: spec.Note, Expires: expires,
 		Scopes: strings.Fields(strings.Join(spec.Scopes, " ")), // OAuth writes scopes in one string
 	})
-	return NewKey{Key: issued(key).under(account), Secret: secret}, err
+	if err != nil {
+		return NewKey{}, err
+	}
+	b.logChange("key created", "account", key.Account, "key_id", key.ID, "tier", key.Tier,
+		"gates", strings.Join(key.Gates, ","), "scopes", strings.Join(key.Scopes, " "), "expires", spec.Expires)
+	return b.describeNewKey(key, secret, account), nil
 }
 
-// findIssued is findKey for a change, which only the store's keys allow.
+func (b Backend) describeNewKey(stored keys.Key, secret string, account keys.Account) NewKey {
+	key := issued(stored).under(account)
+	opened := slices.DeleteFunc(slices.Clone(b.Gates), func(gate Gate) bool { return !stored.Opens(gate.Name) })
+	warnings := slices.Concat(missingTierWarnings(opened, cmp.Or(key.AccountTier, key.Tier), "this key"), suspensionWarnings(account))
+	return NewKey{Key: key, Secret: secret, Warned: Warned{warnings}}
+}
+
+// findIssued finds a key that is to be changed. Only the store's keys can be, not those of `key` lines.
 func (b Backend) findIssued(ctx context.Context, text string, unknown error) (Key, error) {
 	found, err := b.findKey(ctx, text)
 	switch {
@@ -88,7 +102,11 @@ func (b Backend) revokeKey(ctx context.Context, r Revocation) (Key, error) {
 		return Key{}, err
 	}
 	key, err := b.Keys.Revoke(ctx, found.ID)
-	return issued(key).Key, err
+	if err != nil {
+		return Key{}, err
+	}
+	b.logChange("key revoked", "account", key.Account, "key_id", key.ID)
+	return issued(key).Key, nil
 }
 
 func (b Backend) rotateKey(ctx context.Context, r Rotation) (NewKey, error) {
@@ -105,7 +123,11 @@ func (b Backend) rotateKey(ctx context.Context, r Rotation) (NewKey, error) {
 		return NewKey{}, err
 	}
 	key, secret, err := b.Keys.Rotate(ctx, old.ID, overlap)
-	return NewKey{Key: issued(key).under(account), Secret: secret}, err
+	if err != nil {
+		return NewKey{}, err
+	}
+	b.logChange("key rotated", "account", key.Account, "key_id", old.ID, "replaced_by", key.ID, "overlap", overlap.String())
+	return b.describeNewKey(key, secret, account), nil
 }
 
 func (b Backend) exportKeys(ctx context.Context, _ None) (keys.Backup, error) {
@@ -125,5 +147,9 @@ func (b Backend) importKeys(ctx context.Context, document jsontext.Value) (Impor
 		return Imported{}, Invalid("this is not what `keys export` wrote: %s", jsonProblem(err))
 	}
 	done, err := b.Keys.Import(ctx, backup)
-	return Imported(done), err
+	// An import that fails midway keeps what it has stored.
+	if err == nil || done != (keys.Imported{}) {
+		b.logChange("keys imported", "keys", done.Keys, "accounts", done.Accounts, "complete", err == nil)
+	}
+	return Imported{Keys: done.Keys, Accounts: done.Accounts, Warned: Warned{b.importWarnings(backup)}}, err
 }

@@ -6,16 +6,20 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusallog"
 )
 
 func init() {
 	serve(ListRefusals, Backend.listRefusals)
 }
 
-// maxThrottledShown keeps strangers' addresses from burying a named caller's own refusals.
-const maxThrottledShown = 5
+const (
+	// maxRefusalsShown bounds the list of one caller's refusals.
+	maxRefusalsShown = 100
+	// maxThrottledShown keeps strangers' addresses from burying a named caller's own refusals.
+	maxThrottledShown = 5
+)
 
 func (b Backend) listRefusals(ctx context.Context, q RefusalQuery) ([]Refusal, error) {
 	if err := checkTop(q.Top); err != nil {
@@ -25,47 +29,58 @@ func (b Backend) listRefusals(ctx context.Context, q RefusalQuery) ([]Refusal, e
 	if err != nil {
 		return nil, err
 	}
-	own, throttled := b.refusalsOf(t)
-	if t.unknown != nil && len(own) == 0 {
-		if _, err := b.usageOf(ctx, t); err != nil {
-			return nil, err
+	if !t.filter.NamesCaller() {
+		return b.recentRefusals(ctx, t, refusallog.Query{Limit: cmp.Or(q.Top, DefaultTop)})
+	}
+	own, err := b.refusalsOf(ctx, t)
+	if err == nil && len(own) == 0 && t.unknown != nil {
+		_, err = b.usageOf(ctx, t) // This fails if the caller has spent nothing either.
+	}
+	if err != nil {
+		return nil, err
+	}
+	throttled, err := b.throttledAddresses(ctx, t)
+	return slices.Concat(own, throttled), err
+}
+
+// refusalsOf returns the recent refusals of the caller that t names, the latest first.
+func (b Backend) refusalsOf(ctx context.Context, t selected) ([]Refusal, error) {
+	q := refusallog.Query{Account: t.filter.Account, Address: t.filter.Addr, Limit: maxRefusalsShown}
+	if t.filter.Key != "" {
+		q.KeyIDs = []string{t.filter.Key}
+		for _, key := range t.keys {
+			q.KeyIDs = append(q.KeyIDs, key.ID)
 		}
 	}
-	if !t.namesCaller() {
-		own = own[:min(len(own), cmp.Or(q.Top, DefaultTop))]
+	return b.recentRefusals(ctx, t, q)
+}
+
+// throttledAddresses returns the latest refusals of the throttle on wrong keys. The
+// throttle refuses a key without looking it up, so the gate does not know whose key
+// it was, and any of these refusals may belong to the key or account that t names.
+func (b Backend) throttledAddresses(ctx context.Context, t selected) ([]Refusal, error) {
+	if t.filter.Addr.IsValid() {
+		return nil, nil // They are among the address's own refusals.
 	}
-	var list []Refusal
-	for _, run := range slices.Concat(own, throttled[:min(len(throttled), maxThrottledShown)]) {
+	return b.recentRefusals(ctx, t, refusallog.Query{Reason: refusal.TooManyFailures, Limit: maxThrottledShown})
+}
+
+func (b Backend) recentRefusals(ctx context.Context, t selected, q refusallog.Query) (list []Refusal, err error) {
+	q.Gate = t.filter.Gate
+	runs, err := b.Refusals.Recent(ctx, q, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	for _, run := range runs {
+		if _, err := b.gatesNamed(run.Gate); err != nil {
+			continue // a gate of an earlier config, or of another fleet on this Redis
+		}
+		advice := adviceFor[run.Reason]
 		list = append(list, Refusal{
 			Gate: run.Gate, Account: run.Account, Key: run.KeyID, IP: addressText(run.Address), Tier: run.Tier,
-			Reason: run.Reason, Count: run.Count, First: run.First.UTC().Truncate(time.Second), Last: run.Last.UTC().Truncate(time.Second),
+			Reason: run.Reason, Rule: run.Rule, Request: run.Request, Message: run.Message, Cause: advice.cause, Remedy: advice.remedy,
+			Count: run.Count, First: run.First.UTC().Truncate(time.Second), Last: run.Last.UTC().Truncate(time.Second),
 		})
 	}
 	return list, nil
-}
-
-// refusalsOf returns a target's recent refusals. For a key or an account it also
-// returns those of the throttle on wrong keys, which refuses before it knows
-// whose key it has, so that any of them may be the target's.
-func (b Backend) refusalsOf(t target) (own, throttled []metrics.Run) {
-	for _, run := range b.Metrics.Refusals.Recent(time.Now()) {
-		switch {
-		case !slices.ContainsFunc(t.gates, func(gate Gate) bool { return gate.Name == run.Gate }):
-		case t.covers(run.Refusal):
-			own = append(own, run)
-		case run.Reason == refusal.TooManyFailures && !t.filter.Addr.IsValid():
-			throttled = append(throttled, run)
-		}
-	}
-	return own, throttled
-}
-
-func (t target) covers(r metrics.Refusal) bool {
-	switch f := t.filter; {
-	case f.Addr.IsValid():
-		return r.Address == f.Addr
-	case f.Key != "":
-		return r.KeyID == f.Key || slices.ContainsFunc(t.named, func(key credential) bool { return key.ID == r.KeyID })
-	}
-	return t.filter.Account == "" || t.filter.Account == r.Account
 }

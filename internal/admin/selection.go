@@ -10,24 +10,32 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 )
 
-func init() {
-	serve(ResetUsage, Backend.reset)
-}
-
-// target is a Selection in the limiter's terms.
-type target struct {
+// selected is a [Selection] that has been looked up.
+type selected struct {
 	gates  []Gate
 	filter limit.Filter
-	// named are the keys that the selection names, whether they have spent or not.
-	named []credential
-	// unknown is the answer if no counter is found either: the key or account
-	// may be one that only an issuer or the account service knows.
-	unknown error
+	// keys are those that the selection names, whether they have spent or not, the oldest first.
+	keys []credential
+	// unknown is set for a key or account that neither the store nor the config has.
+	// An issuer or the account service may know it, so this error is the answer only
+	// if the caller has no counter and no recent refusal either.
+	unknown  error
+	warnings []string
 }
 
-func (t target) namesCaller() bool { return t.filter != limit.Filter{Gate: t.filter.Gate} }
+// canonical returns the selection in a form that holds no secret.
+func (t selected) canonical() Selection {
+	s := Selection{Gate: t.filter.Gate, Key: t.filter.Key, IP: addressText(t.filter.Addr)}
+	switch {
+	case s.Key == "":
+		s.Account = t.filter.Account
+	case len(t.keys) > 0:
+		s.Key = t.keys[0].ID
+	}
+	return s
+}
 
-func (b Backend) resolve(ctx context.Context, s Selection) (t target, err error) {
+func (b Backend) resolve(ctx context.Context, s Selection) (t selected, err error) {
 	if len(slices.DeleteFunc([]string{s.Key, s.Account, s.IP}, func(text string) bool { return text == "" })) > 1 {
 		return t, Invalid("name only one of a key, an account and an address")
 	}
@@ -48,7 +56,7 @@ func (b Backend) resolve(ctx context.Context, s Selection) (t target, err error)
 	return t, err
 }
 
-func (b Backend) resolveKey(ctx context.Context, t *target, text string) error {
+func (b Backend) resolveKey(ctx context.Context, t *selected, text string) error {
 	found, err := b.findKey(ctx, text)
 	if err == nil {
 		found, err = b.withAccounts(ctx, found)
@@ -65,49 +73,34 @@ func (b Backend) resolveKey(ctx context.Context, t *target, text string) error {
 	if !slices.ContainsFunc(found, func(key credential) bool { return slices.ContainsFunc(t.gates, key.opens) }) {
 		return Invalid("key %s opens %s, not %s", key.ID, strings.Join(key.Gates, ", "), gateNames(t.gates))
 	}
-	t.filter.Key, t.named = key.counter, found
+	t.filter.Key, t.keys = key.counter, found
 	if len(found) == 1 {
 		t.filter.Account = key.Account
 	}
 	return nil
 }
 
-func (b Backend) resolveAccount(ctx context.Context, t *target, name string) error {
+func (b Backend) resolveAccount(ctx context.Context, t *selected, name string) error {
 	if err := keys.CheckName("account", name); err != nil {
 		return err
 	}
-	all, err := b.credentials(ctx)
-	t.filter.Account = name
-	t.named = slices.DeleteFunc(all, func(key credential) bool { return key.Account != name })
-	if len(t.named) == 0 {
+	account, err := b.Keys.Account(ctx, name)
+	if err != nil {
+		return err
+	}
+	stored, err := b.Keys.SearchKeys(ctx, keys.Query{Account: name})
+	if err != nil {
+		return err
+	}
+	t.filter.Account, t.keys, t.warnings = name, b.keyLinesOf(name), damageWarnings(stored.Damaged)
+	for _, key := range slices.Backward(stored.Keys) {
+		t.keys = append(t.keys, issued(key.Key))
+	}
+	for i := range t.keys {
+		t.keys[i].Key = t.keys[i].under(account)
+	}
+	if len(t.keys) == 0 && account.Updated.IsZero() {
 		t.unknown = notFound("account %q has no key here and has spent nothing: check the spelling", name)
 	}
-	return err
-}
-
-func (b Backend) reset(ctx context.Context, s Selection) (Dropped, error) {
-	t, err := b.resolve(ctx, s)
-	if err != nil {
-		return Dropped{}, err
-	}
-	if !t.namesCaller() {
-		return Dropped{}, Invalid("%v", limit.ErrNoCaller)
-	}
-	throttles := 0
-	for _, gate := range t.gates {
-		if !t.filter.Addr.IsValid() {
-			break
-		}
-		if gate.Throttle.Wait(t.filter.Addr) > 0 {
-			throttles++
-		}
-		if err := gate.Throttle.Reset(ctx, t.filter.Addr); err != nil {
-			return Dropped{}, err
-		}
-	}
-	dropped, err := b.Limiter.Reset(ctx, t.filter, t.expected()...)
-	if dropped += throttles; err == nil && dropped == 0 {
-		err = t.unknown
-	}
-	return Dropped{dropped}, err
+	return nil
 }

@@ -160,17 +160,17 @@ func jsonProblem(err error) string {
 }
 
 func writeError(w http.ResponseWriter, err error) {
-	refusal, ok := errors.AsType[*Error](err)
+	failure, ok := errors.AsType[*Error](err)
 	switch {
 	case ok:
 	case errors.Is(err, keys.ErrInvalid):
-		refusal = Invalid("%v", err)
+		failure = Invalid("%v", err)
 	case errors.Is(err, keys.ErrNotFound):
-		refusal = notFound("%v", err)
+		failure = notFound("%v", err)
 	default:
-		refusal = unavailable("the store cannot be used now: %v", err)
+		failure = unavailable("the store cannot be used now: %v", err)
 	}
-	writeJSON(w, refusal.Status, refusal)
+	writeJSON(w, failure.Status, failure)
 }
 
 func writeJSON[T any](w http.ResponseWriter, status int, value T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
@@ -24,39 +25,47 @@ const (
 	guessesWindow = "wrong keys"
 )
 
-// ledger is the live counters of some callers, the busiest first.
-type ledger struct {
+// spending is the live counters of some callers.
+type spending struct {
+	// subjects has the busiest first.
 	subjects []limit.Subject
 	counters map[limit.Subject][]limit.Usage
+	now      time.Time
 }
 
-func (b Backend) readLedger(ctx context.Context, t target) (*ledger, error) {
+// windowChoice says which of a caller's windows to show.
+type windowChoice int
+
+const (
+	// allWindows are those of its tier, and any housekeeping window that is in use.
+	allWindows windowChoice = iota
+	// spentWindows leaves out those with nothing spent, and those that a key shares with its account.
+	spentWindows
+)
+
+func (b Backend) readSpending(ctx context.Context, t selected) (*spending, error) {
 	counters, err := b.Limiter.Usage(ctx, t.filter, t.expected()...)
-	l := &ledger{counters: map[limit.Subject][]limit.Usage{}}
+	spent := &spending{counters: map[limit.Subject][]limit.Usage{}, now: time.Now()}
 	for _, counter := range counters {
-		l.add(counter.Subject, counter)
+		spent.add(counter.Subject, counter)
 	}
-	return l, err
+	return spent, err
 }
 
-func (l *ledger) add(s limit.Subject, counters ...limit.Usage) {
-	if _, listed := l.counters[s]; !listed {
-		l.subjects = append(l.subjects, s)
+func (spent *spending) add(s limit.Subject, counters ...limit.Usage) {
+	if _, listed := spent.counters[s]; !listed {
+		spent.subjects = append(spent.subjects, s)
 	}
-	l.counters[s] = append(l.counters[s], counters...)
+	spent.counters[s] = append(spent.counters[s], counters...)
 }
 
-// holder returns whose counter a subject's window is.
-func holder(s limit.Subject, w *limit.Window) limit.Subject {
-	if w.PerAccount && !s.KeyOnly {
-		s.Key = ""
+// window sets what a subject has spent beside the limit that applies to it.
+func (spent *spending) window(s limit.Subject, w *limit.Window, key Key) Window {
+	shown := Window{Name: w.Name, Seconds: w.Length(spent.now).Seconds(), PerAccount: w.PerAccount, DryRun: w.DryRun, Limit: w.Units}
+	if w.Period != "" {
+		shown.Period, shown.Renews = w.Period, w.Expiry(spent.now).UTC()
 	}
-	return s
-}
-
-func (l *ledger) window(s limit.Subject, w *limit.Window) Window {
-	shown := Window{Name: w.Name, Seconds: w.Span.Seconds(), PerAccount: w.PerAccount, DryRun: w.DryRun, Limit: w.Units}
-	for _, counter := range l.counters[holder(s, w)] {
+	for _, counter := range spent.counters[s.Holder(w)] {
 		if counter.Window == w.Name && counter.PerAccount == w.PerAccount {
 			shown.Spent, shown.ResetSeconds = counter.Spent, refusal.Seconds(counter.Reset)
 		}
@@ -65,24 +74,24 @@ func (l *ledger) window(s limit.Subject, w *limit.Window) Window {
 	return shown
 }
 
-// describe sets a subject's counters beside the limits of each of its tiers. The
-// key is the zero value for an address, and for a credential that is issued elsewhere.
-// With ownOnly, it leaves out unspent windows and those of the key's account.
-func (l *ledger) describe(s limit.Subject, rules *policy.Policy, key Key, ownOnly bool) (callers []Caller) {
-	for _, tier := range l.tiersOf(s, rules, key) {
-		callers = append(callers, l.describeIn(tier, s, rules, key, ownOnly))
+// describe returns a Caller for each tier that a subject spends in. The key has no id
+// for an address, and for a credential that is issued elsewhere.
+func (spent *spending) describe(s limit.Subject, rules *policy.Policy, key Key, choice windowChoice) (callers []Caller) {
+	for _, tier := range spent.tiersOf(s, rules, key) {
+		callers = append(callers, spent.describeIn(tier, s, rules, key, choice))
 	}
 	return callers
 }
 
-// tiersOf finds several where only the counters tell: an address spends in one
+// tiersOf returns the tier of a stored key or account. For other callers only the
+// counters say what the tier is, and they may name several: an address spends in one
 // tier without a token and in another with it, and a token's tier can change.
-func (l *ledger) tiersOf(s limit.Subject, rules *policy.Policy, key Key) []string {
+func (spent *spending) tiersOf(s limit.Subject, rules *policy.Policy, key Key) []string {
 	if tier := cmp.Or(key.AccountTier, key.Tier); tier != "" {
 		return []string{tier}
 	}
 	var tiers []string
-	for _, counter := range l.counters[s] {
+	for _, counter := range spent.counters[s] {
 		if rules.Tier(counter.Tier) != nil && !slices.Contains(tiers, counter.Tier) {
 			tiers = append(tiers, counter.Tier)
 		}
@@ -92,25 +101,54 @@ func (l *ledger) tiersOf(s limit.Subject, rules *policy.Policy, key Key) []strin
 		return tiers
 	case s.Addr.IsValid() && rules.KeylessTier(s.Addr) != nil:
 		return []string{rules.KeylessTier(s.Addr).Name}
-	case len(l.counters[s]) > 0:
-		return []string{l.counters[s][0].Tier}
+	case len(spent.counters[s]) > 0:
+		return []string{spent.counters[s][0].Tier}
 	}
 	return []string{""}
 }
 
-func (l *ledger) describeIn(tier string, s limit.Subject, rules *policy.Policy, key Key, ownOnly bool) Caller {
+func (spent *spending) describeIn(tier string, s limit.Subject, rules *policy.Policy, key Key, choice windowChoice) Caller {
 	caller := Caller{Gate: s.Gate, Account: s.Account, Key: cmp.Or(key.ID, s.Key), IP: addressText(s.Addr), Tier: tier, State: key.State}
 	if rules.Tier(caller.Tier) == nil && (caller.State == "" || caller.State == Active) {
 		caller.State = NoTier
 	}
 	limits := rules.Windows(caller.Tier)
 	for i, w := range slices.Concat(limits, rules.HousekeepingWindows()) {
-		always := i < len(limits) && !ownOnly
-		if shown := l.window(s, w); always || shown.Spent > 0 && holder(s, w) == s {
-			caller.Windows = append(caller.Windows, shown)
+		shown := spent.window(s, w, key)
+		isOfTier, hasOwnSpending := i < len(limits), shown.Spent > 0 && s.Holder(w) == s
+		if hasOwnSpending || isOfTier && choice == allWindows {
+			caller.addWindow(shown)
 		}
 	}
 	return caller
+}
+
+func (c *Caller) addWindow(w Window) {
+	c.Windows = append(c.Windows, w)
+	if w.stopsCaller() {
+		c.WaitSeconds = max(c.WaitSeconds, w.ResetSeconds)
+	}
+}
+
+func (w Window) stopsCaller() bool { return w.Remaining == 0 && !w.DryRun }
+
+// longestWait returns the full window that stays full longest. The gate names that
+// one in its refusal, since a unit that comes back in another window does not help.
+func (c Caller) longestWait() (longest Window, found bool) {
+	for _, w := range c.Windows {
+		if w.stopsCaller() && w.ResetSeconds == c.WaitSeconds {
+			return w, true
+		}
+	}
+	return Window{}, false
+}
+
+// fullestShare is the largest share of a limit that the caller has spent, from 0 to 1.
+func (c Caller) fullestShare() (share float64) {
+	for _, w := range c.Windows {
+		share = max(share, min(float64(w.Spent)/float64(w.Limit), 1))
+	}
+	return share
 }
 
 func checkTop(top int) error {
@@ -128,50 +166,56 @@ func (b Backend) usage(ctx context.Context, q UsageQuery) ([]Caller, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.namesCaller() {
+	switch top := cmp.Or(q.Top, DefaultTop); {
+	case t.filter.NamesCaller():
 		return b.usageOf(ctx, t)
+	case q.Fullest:
+		page, err := b.fullest(ctx, t, 0, top)
+		return page.Callers, err
+	default:
+		return b.busiest(ctx, t, top)
 	}
-	return b.busiest(ctx, t, cmp.Or(q.Top, DefaultTop), q.Fullest)
 }
 
-func (b Backend) usageOf(ctx context.Context, t target) ([]Caller, error) {
-	l, err := b.readLedger(ctx, t)
+// usageOf returns the windows of the caller that t names, whether it has spent in them or not.
+func (b Backend) usageOf(ctx context.Context, t selected) ([]Caller, error) {
+	spent, err := b.readSpending(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	if len(l.subjects) == 0 && t.unknown != nil {
+	if len(spent.subjects) == 0 && t.unknown != nil {
 		// A token that a pool refused has spent nothing, but is not misspelt.
-		if own, _ := b.refusalsOf(t); len(own) == 0 {
-			return nil, t.unknown
+		if own, err := b.refusalsOf(ctx, t); len(own) == 0 {
+			return nil, cmp.Or(err, t.unknown)
 		}
 	}
 	for _, gate := range t.gates {
 		if t.filter.Addr.IsValid() {
-			l.add(limit.Subject{Gate: gate.Name, Addr: t.filter.Addr})
+			spent.add(limit.Subject{Gate: gate.Name, Addr: t.filter.Addr})
 		}
-		for _, key := range t.named {
+		for _, key := range t.keys {
 			if key.opens(gate) && (key.live() || t.filter.Key != "") {
-				l.add(limit.Subject{Gate: gate.Name, Account: key.Account, Key: key.counter})
+				spent.add(limit.Subject{Gate: gate.Name, Account: key.Account, Key: key.counter})
 			}
 		}
 	}
 	// An account's own counters show among the windows of its keys.
 	shownWithKeys := map[limit.Subject]bool{}
-	for _, s := range l.subjects {
+	for _, s := range spent.subjects {
 		if s.Key != "" && !s.KeyOnly {
 			shownWithKeys[limit.Subject{Gate: s.Gate, Account: s.Account}] = true
 		}
 	}
-	l.subjects = slices.DeleteFunc(l.subjects, func(s limit.Subject) bool { return shownWithKeys[s] })
+	spent.subjects = slices.DeleteFunc(spent.subjects, func(s limit.Subject) bool { return shownWithKeys[s] })
 
-	callers, err := b.describeAll(ctx, l, t.named, false)
+	callers, err := b.describeAll(ctx, spent, t.keys, allWindows)
 	if err != nil || !t.filter.Addr.IsValid() {
 		return callers, err
 	}
 	for i, caller := range callers {
 		gate := t.gates[slices.IndexFunc(t.gates, func(g Gate) bool { return g.Name == caller.Gate })]
 		if wait := gate.Throttle.Wait(t.filter.Addr); wait > 0 {
-			callers[i].Windows = append(callers[i].Windows, Window{
+			callers[i].addWindow(Window{
 				Name: guessesWindow, Seconds: auth.GuessWindow.Seconds(),
 				Limit: auth.GuessLimit, Spent: auth.GuessLimit, ResetSeconds: refusal.Seconds(wait),
 			})
@@ -180,57 +224,31 @@ func (b Backend) usageOf(ctx context.Context, t target) ([]Caller, error) {
 	return callers, nil
 }
 
-func (b Backend) busiest(ctx context.Context, t target, top int, fullest bool) ([]Caller, error) {
-	if t.filter.Busiest = top; fullest {
-		t.filter.Busiest = maxTop
+func (b Backend) describeAll(ctx context.Context, spent *spending, known []credential, choice windowChoice) ([]Caller, error) {
+	// Rotation leaves several keys with one counter.
+	byCounter := map[string][]credential{}
+	for _, key := range known {
+		byCounter[key.counter] = append(byCounter[key.counter], key)
 	}
-	l, err := b.readLedger(ctx, t)
-	if err != nil {
-		return nil, err
-	}
-	if fullest {
-		// By the tier last charged, so that only the callers who are shown are looked up in the store.
-		shares := map[limit.Subject]float64{}
-		for _, s := range l.subjects {
-			if gates, err := b.gatesNamed(s.Gate); err == nil {
-				for _, caller := range l.describe(s, gates[0].Policy, Key{}, true) {
-					for _, w := range caller.Windows {
-						shares[s] = max(shares[s], min(float64(w.Spent)/float64(w.Limit), 1))
-					}
-				}
-			}
-		}
-		slices.SortStableFunc(l.subjects, func(a, b limit.Subject) int { return cmp.Compare(shares[b], shares[a]) })
-		l.subjects = l.subjects[:min(top, len(l.subjects))]
-	}
-	known, err := b.credentialsOf(ctx, l.subjects)
-	if err != nil {
-		return nil, err
-	}
-	callers, err := b.describeAll(ctx, l, known, true)
-	return slices.DeleteFunc(callers, func(caller Caller) bool { return len(caller.Windows) == 0 }), err
-}
-
-func (b Backend) describeAll(ctx context.Context, l *ledger, known []credential, ownOnly bool) ([]Caller, error) {
 	var callers []Caller
-	for _, s := range l.subjects {
+	for _, s := range spent.subjects {
 		gates, err := b.gatesNamed(s.Gate)
 		if err != nil {
 			continue // a gate of an earlier config, or of another fleet on this Redis
 		}
-		key := keyOf(s, gates[0], known)
+		key := keyOf(s, gates[0], byCounter[s.Key])
 		if key.ID == "" && s.Account != "" {
 			if key, err = b.withAccount(ctx, Key{Account: s.Account}); err != nil {
 				return nil, err
 			}
 		}
-		callers = append(callers, l.describe(s, gates[0].Policy, key, ownOnly)...)
+		callers = append(callers, spent.describe(s, gates[0].Policy, key, choice)...)
 	}
 	return callers, nil
 }
 
-// keyOf returns the key that spends as a subject. Rotation leaves several, in
-// the order of their creation, and the last is the current one.
+// keyOf returns the key that spends as a subject. The known keys are in the order
+// of their creation, so after a rotation the last that fits is the current one.
 func keyOf(s limit.Subject, gate Gate, known []credential) Key {
 	for _, key := range slices.Backward(known) {
 		if key.Account == s.Account && key.counter == s.Key && key.opens(gate) {

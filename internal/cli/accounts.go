@@ -28,8 +28,8 @@ func accountsCommand() *cobra.Command {
 		setAccountCommand())
 }
 
-// keyCount shows up a misspelt name, which cannot be refused: an account that
-// signs in elsewhere needs no key here.
+// keyCount helps the operator to notice a misspelt name. Such a name cannot be
+// refused, because an account that signs in elsewhere has no key here either.
 func keyCount(account admin.Account) string {
 	if account.Keys == 0 {
 		return ", which has no keys here (check the spelling, unless it uses OAuth or the account service)"

@@ -32,7 +32,7 @@ func checkCommand() *cobra.Command {
 		Short: "Examines an MCP endpoint and names what is wrong with it",
 		Long: `
 Connects to any MCP endpoint as a modern and as a legacy client, counts its
-tools, shows the caller's limit, and names set-up faults with their mend. It
+tools, shows the caller's limit, and names set-up faults with their fix. It
 calls no tool and needs no running Caddy.
 
 Exit codes: 0 usable, 1 not usable, 2 a mistake in the command.`,
@@ -106,7 +106,7 @@ func showReport(r doctor.Report) string {
 	}
 	parts := []string{table(rows)}
 	for _, f := range r.Findings {
-		parts = append(parts, sentence("%s %s: %s", strings.ToUpper(string(f.Severity)), f.Code, f.Problem)+"\n"+sentence("  Mend: %s", f.Mend))
+		parts = append(parts, sentence("%s %s: %s", strings.ToUpper(string(f.Severity)), f.Code, f.Problem)+"\n"+sentence("  Fix: %s", f.Remedy))
 	}
 	verdict, caller := "Usable", "without a key"
 	if !r.Usable {

@@ -137,8 +137,8 @@ func exitOn(cmd *cobra.Command, err error) error {
 }
 
 func exitCodeOf(err error) int {
-	if refusal, ok := errors.AsType[*admin.Error](err); ok {
-		switch refusal.Status {
+	if failure, ok := errors.AsType[*admin.Error](err); ok {
+		switch failure.Status {
 		case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
 			return exitInvalid
 		case http.StatusNotFound:

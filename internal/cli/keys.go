@@ -45,23 +45,25 @@ func secretAlone(key admin.NewKey) string { return key.Secret }
 
 func listKeysCommand() *cobra.Command {
 	return newCommand("list", "Lists the keys, without their secrets", 0, func(in *invocation) error {
-		return callAndPrint(in, admin.ListKeys, admin.None{}, func(list []admin.Key) string {
-			if len(list) == 0 {
-				return "There are no keys."
-			}
-			rows := [][]string{{"ID", "ACCOUNT", "TIER", "GATES", "SCOPES", "STATE", "CREATED", "EXPIRES", "NOTE"}}
-			for _, key := range list {
-				if key.Source == admin.FromConfig {
-					key.Note = "(from the config)"
-				}
-				rows = append(rows, []string{
-					key.ID, key.Account, cmp.Or(key.AccountTier, key.Tier), strings.Join(key.Gates, ","), strings.Join(key.Scopes, ","),
-					string(key.State), timestamp(key.Created), timestamp(key.Expires), key.Note,
-				})
-			}
-			return table(rows)
-		})
+		return callAndPrint(in, admin.ListKeys, admin.None{}, keysTable)
 	})
+}
+
+func keysTable(list []admin.Key) string {
+	if len(list) == 0 {
+		return "There are no keys."
+	}
+	rows := [][]string{{"ID", "ACCOUNT", "TIER", "GATES", "SCOPES", "STATE", "CREATED", "EXPIRES", "LAST_USED", "NOTE"}}
+	for _, key := range list {
+		if key.Source == admin.FromConfig {
+			key.Note = "(from the config)"
+		}
+		rows = append(rows, []string{
+			key.ID, key.Account, cmp.Or(key.AccountTier, key.Tier), strings.Join(key.Gates, ","), strings.Join(key.Scopes, ","),
+			string(key.State), timestamp(key.Created), timestamp(key.Expires), timestamp(key.LastUsed), key.Note,
+		})
+	}
+	return table(rows)
 }
 
 func revokeKeyCommand() *cobra.Command {

@@ -3,12 +3,10 @@ package cli
 import (
 	"cmp"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/admin"
-	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 func init() { register(usageCommand, resetCommand) }
@@ -17,7 +15,7 @@ func usageCommand() *cobra.Command {
 	var query admin.UsageQuery
 	var refusedOnly bool
 	cmd := newCommand("usage [--gate NAME] [--key ID | --account A | --ip IP]",
-		"Shows what a caller has spent in each window and why it got 429, or else the busiest callers", 0, func(in *invocation) error {
+		"Shows what a caller has spent in each window and its recent refusals, or else the busiest callers", 0, func(in *invocation) error {
 			if err := in.completeSelection(&query.Selection); err != nil {
 				return err
 			}
@@ -33,7 +31,7 @@ func usageCommand() *cobra.Command {
 	selectionFlags(cmd, &query.Selection)
 	cmd.Flags().IntVar(&query.Top, "top", admin.DefaultTop, "How many callers to show when none is named")
 	cmd.Flags().BoolVar(&query.Fullest, "fullest", false, "Rank callers by the share of a limit they have spent, not by units")
-	cmd.Flags().BoolVar(&refusedOnly, "refused", false, "Show only the recent 429s, also with --json")
+	cmd.Flags().BoolVar(&refusedOnly, "refused", false, "Show only the recent refusals, also with --json")
 	return cmd
 }
 
@@ -87,7 +85,7 @@ func usageTable(callers []admin.Caller) string {
 				name += " per account"
 			}
 			if window.Spent > 0 {
-				reset = (time.Duration(window.ResetSeconds) * time.Second).String()
+				reset = seconds(window.ResetSeconds)
 			}
 			rows = append(rows, append(who, name, number(window.Limit), number(window.Spent), number(window.Remaining), reset, windowState(caller, window)))
 		}
@@ -111,24 +109,20 @@ func windowState(caller admin.Caller, window admin.Window) string {
 	return "ok"
 }
 
-var causes = map[refusal.Reason]string{
-	refusal.RateLimited:     "its own limit",
-	refusal.PoolExhausted:   "the pool that its tier shares",
-	refusal.TooManyInFlight: "its requests, streams or large bodies in flight",
-	refusal.TooManyFailures: "wrong keys from this address, which hold up any key not used for an hour",
-}
+// refusalScope is how long a refusal is remembered, in words.
+const refusalScope = "in the last 24 hours"
 
 func refusalsTable(refusals []admin.Refusal) string {
 	if len(refusals) == 0 {
-		return "No 429 from this instance in the last hour."
+		return "No refusal " + refusalScope + "."
 	}
-	ago := func(t time.Time) string { return max(time.Since(t), 0).Truncate(time.Second).String() + " ago" }
 	rows := [][]string{{"GATE", "CALLER", "KEY", "TIER", "REFUSED", "FIRST", "LAST", "REASON"}}
 	for _, r := range refusals {
-		rows = append(rows, []string{
-			r.Gate, cmp.Or(r.Account, r.IP), r.Key, r.Tier, strconv.FormatInt(r.Count, 10), ago(r.First), ago(r.Last),
-			string(r.Reason) + ": " + causes[r.Reason],
-		})
+		reason := string(r.Reason) + ": " + r.Cause
+		if r.Rule != "" {
+			reason += " (" + r.Rule + ")"
+		}
+		rows = append(rows, []string{r.Gate, cmp.Or(r.Account, r.IP), r.Key, r.Tier, strconv.FormatInt(r.Count, 10), ago(r.First), ago(r.Last), reason})
 	}
-	return "429s from this instance in the last hour:\n" + table(rows)
+	return "Refusals " + refusalScope + ":\n" + table(rows)
 }

@@ -22,6 +22,8 @@ type examination struct {
 
 	lastID    int
 	challenge string // the latest WWW-Authenticate
+	// droppedHeaders counts the warnings of checkParamHeaders.
+	droppedHeaders int
 }
 
 // Check examines the target until ctx ends. Whatever goes wrong is a finding.
@@ -63,7 +65,7 @@ func (e *examination) examine(ctx context.Context) {
 	e.checkMetadata(ctx)
 }
 
-// warnOf reports an era that fails although the other works.
+// warnOf reports that one kind of client, modern or legacy, cannot connect although the other can.
 func (e *examination) warnOf(era handshake, absent Finding) {
 	switch era.Outcome {
 	case Works:
@@ -115,9 +117,9 @@ func (e *examination) countTools(ctx context.Context, s session) {
 	count, cursor := 0, ""
 	for range maxPages {
 		var page struct {
-			Tools      []struct{} `json:"tools"`
-			NextCursor string     `json:"nextCursor"`
-			Meta       mergedMeta `json:"_meta"`
+			Tools      []listedTool `json:"tools"`
+			NextCursor string       `json:"nextCursor"`
+			Meta       mergedMeta   `json:"_meta"`
 		}
 		a := e.call(ctx, s, message.ListTools, params{Cursor: cursor})
 		if a.code() != codeMethodNotFound && (!a.decodeResult(&page) || page.Tools == nil) {
@@ -126,6 +128,7 @@ func (e *examination) countTools(ctx context.Context, s session) {
 		}
 		count += len(page.Tools)
 		e.reportLeftOut(page.Meta)
+		e.checkParamHeaders(page.Tools)
 		if page.NextCursor == "" {
 			if e.report.Tools = &count; count == 0 {
 				e.fail(noTools)

@@ -102,8 +102,8 @@ func wantFindings(t *testing.T, r Report, want string) {
 	var got []string
 	for _, f := range r.Findings {
 		got = append(got, string(f.Severity)+" "+f.Code)
-		if f.Problem == "" || f.Mend == "" {
-			t.Errorf("%s lacks its problem or its mend", f.Code)
+		if f.Problem == "" || f.Remedy == "" {
+			t.Errorf("%s lacks its problem or its remedy", f.Code)
 		}
 	}
 	if strings.Join(got, ", ") != want || r.Usable == strings.Contains(want, "fault") {

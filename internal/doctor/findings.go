@@ -16,8 +16,8 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
-func finding(code, problem, mend string) Finding {
-	return Finding{Code: code, Problem: problem, Mend: mend}
+func finding(code, problem, remedy string) Finding {
+	return Finding{Code: code, Problem: problem, Remedy: remedy}
 }
 
 var (
@@ -82,7 +82,7 @@ func (e *examination) diagnose(a answer) Finding {
 			"Check the account's state, the key's gates and scopes, the tier's rules, and any firewall or bot filter on the way.")
 	case a.status == http.StatusTooManyRequests:
 		return finding("rate_limited", "This caller is rate limited. "+seen,
-			e.waitFor(a)+", or check with another key. 'caddy mcp-gate usage' shows what was spent.")
+			e.waitFor(a)+", or check with another key. 'caddy mcp-gate why' shows what was spent.")
 	case a.data().Reason == refusal.Unavailable:
 		return finding("gate_unavailable", "The gate cannot reach something that it depends on. "+seen,
 			"Look in Caddy's log for Redis, the key store, the account service or the issuer.")

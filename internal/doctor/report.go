@@ -78,5 +78,6 @@ type Finding struct {
 	// Code is a stable name for scripts.
 	Code    string `json:"code"`
 	Problem string `json:"problem"`
-	Mend    string `json:"mend"`
+	// Remedy says what to do. Scripts know it by its first name, which therefore stays.
+	Remedy string `json:"mend"`
 }

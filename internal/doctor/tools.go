@@ -68,7 +68,7 @@ func (e *examination) readToolPages(ctx context.Context, s session) (definitions
 	return nil, errorOf(endlessList)
 }
 
-func errorOf(f Finding) error { return errors.New(f.Problem + " " + f.Mend) }
+func errorOf(f Finding) error { return errors.New(f.Problem + " " + f.Remedy) }
 
 // clientCapabilities returns the capabilities that this client declares.
 func (e *examination) clientCapabilities() json.RawMessage {

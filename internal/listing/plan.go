@@ -33,7 +33,9 @@ type Plan struct {
 // IsNeeded reports whether the plan does anything.
 func (p *Plan) IsNeeded() bool { return p.changesResults() || p.Miss != nil }
 
-func (p *Plan) changesResults() bool { return p.Filter != nil || p.IsPrivate != nil || len(p.Versions) > 0 }
+func (p *Plan) changesResults() bool {
+	return p.Filter != nil || p.IsPrivate != nil || len(p.Versions) > 0
+}
 
 // progress is what an event stream has brought so far.
 type progress struct {

@@ -132,7 +132,8 @@ func (g *Gate) StartAtZero(tiers []string) {
 // dryRunReasons are those that a rule with dry_run can hold back.
 var dryRunReasons = []refusal.Reason{
 	refusal.Forbidden, refusal.AuthRequired, refusal.InsufficientScope, refusal.ToolChanged, refusal.ArgumentDenied,
-	refusal.RateLimited, refusal.QuotaExhausted, refusal.PoolExhausted, refusal.TooManyInFlight, "capped",
+	refusal.RateLimited, refusal.QuotaExhausted, refusal.PoolExhausted, refusal.TooManyInFlight, refusal.InvalidArgument,
+	"capped", "capability_hidden",
 }
 
 // CountRequest counts one request. Only the method may be a client's text.

@@ -21,9 +21,6 @@ var lookupBuckets = prometheus.ExponentialBuckets(0.0001, 3, 11)
 
 // Metrics holds the metrics of every gate and upstream in a process. It is a [prometheus.Collector].
 type Metrics struct {
-	// Refusals are for the operator's commands only: they name callers.
-	Refusals Refusals
-
 	redis prometheus.Histogram
 
 	mu        sync.Mutex
