@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [nobadger, nomysql, nopgx]
+  build-tags: [nobadger, nomysql, nopgx, install]
   allow-parallel-runners: true
 
 linters:

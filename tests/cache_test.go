@@ -126,11 +126,15 @@ func TestCacheKeepsGatesOfOneNameApartByRoute(t *testing.T) {
 func TestCacheEntryExpires(t *testing.T) {
 	t.Parallel()
 	gate := startCache(t, roomyPolicy)
-	gate.Upstream.Handle(harness.Answer(strings.Replace(toolsResult("old"), "3600000", "50", 1)))
-	gate.Admitted(t, listTools)
+	gate.Upstream.Handle(harness.Answer(strings.Replace(toolsResult("old"), "3600000", "500", 1)))
+	// The clock of a built binary cannot be set, and a busy machine can outlast one entry.
+	harness.Eventually(t, "an answer from the cache", func() bool {
+		fetched := gate.Upstream.Count()
+		wantListed(t, gate.Send(t, listTools), "old")
+		return gate.Upstream.Count() == fetched
+	})
 	gate.Upstream.Handle(harness.Answer(toolsResult("new")))
-	time.Sleep(60 * time.Millisecond) // the clock of a built binary cannot be set
-	wantListed(t, gate.Send(t, listTools), "new")
+	harness.Eventually(t, "the entry to expire", func() bool { return strings.Contains(string(gate.Send(t, listTools).Result), `"new"`) })
 }
 
 func TestCacheNeverSharesAPrivateList(t *testing.T) {

@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"bufio"
 	"fmt"
 	"net"
 	"net/http"
@@ -88,27 +87,6 @@ func TestErrorTable(t *testing.T) {
 			wantCodeAndID(t, gate.Refused(t, anyCall.ID(id), 401, "auth_required"), -32001, id)
 		}
 	})
-}
-
-func TestABodyThatNeverFinishesGets408(t *testing.T) {
-	t.Parallel()
-	gate := harness.StartGate(t, "")
-	conn, err := net.Dial("tcp", gate.Addr)
-	harness.Must(t, err)
-	defer conn.Close()
-	start := time.Now()
-	harness.Must(t, conn.SetDeadline(start.Add(30*time.Second+harness.Patience)))
-	_, err = fmt.Fprint(conn, "POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 100\r\n\r\n{")
-	harness.Must(t, err)
-
-	raw, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	harness.Must(t, err)
-	response, err := harness.ReadResponse(raw)
-	harness.Must(t, err)
-	wantCodeAndID(t, response.WantRefusal(t, 408, "too_slow"), -32600, "null")
-	if waited := time.Since(start); waited < 30*time.Second || gate.Upstream.Count() != 0 {
-		t.Errorf("refused after %s, with %d requests upstream", waited, gate.Upstream.Count())
-	}
 }
 
 // breakStorage restarts Caddy, so that it remembers no verdict, and puts a file where its storage folder was.

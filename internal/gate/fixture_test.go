@@ -79,13 +79,13 @@ func perMinute(units int64) []policy.Limit {
 }
 
 // newGate gives tier's rules to keyless callers and, as the tier free, to testKey.
-func newGate(t testing.TB, config Config, tier func() *policy.Tier) *Gate {
+func newGate(t testing.TB, config Config, tier func() *policy.Tier, others ...*policy.Tier) *Gate {
 	t.Helper()
 	anonymous, free := tier(), tier()
 	anonymous.Name, free.Name = policy.Anonymous, "free"
 	var err error
 	config.Name, config.MaxBody = cmp.Or(config.Name, "test"), cmp.Or(config.MaxBody, 4<<20)
-	config.Policy, err = policy.New(policy.Rules{Tiers: []*policy.Tier{anonymous, free}, Housekeeping: policy.Rate{Units: 600, Span: time.Minute}})
+	config.Policy, err = policy.New(policy.Rules{Tiers: append(others, anonymous, free), Housekeeping: policy.Rate{Units: 600, Span: time.Minute}})
 	if err != nil {
 		t.Fatal(err)
 	}

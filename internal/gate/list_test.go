@@ -2,9 +2,11 @@ package gate
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -156,5 +158,41 @@ func TestTheOldTransportWorksWhereListsAreFiltered(t *testing.T) {
 	r.Method, r.Header["Last-Event-Id"] = http.MethodGet, []string{"7"}
 	if got := serve(g, r, answering("text/event-stream", endpoint)).Body.String(); got != endpoint {
 		t.Errorf("a reconnecting client got %q", got)
+	}
+}
+
+func TestEventsBesideAFilteredListAreRelayed(t *testing.T) {
+	g := newGate(t, Config{}, denyingSecret(t))
+	others := []string{`{"type":"heartbeat"}`, "keep-alive", `{"jsonrpc":"2.0","method":"notifications/progress"}`}
+	var stream string
+	for _, data := range append(others, toolList, toolList) {
+		stream += "data: " + data + "\n\n"
+	}
+	got := serve(g, modern(message.ListTools), answering("text/event-stream", stream)).Body.String()
+	if events := eventData(got); len(events) != len(others)+1 || !slices.Equal(events[:len(others)], others) || !slices.Equal(listedTools(got), []string{"open"}) {
+		t.Fatalf("want the other events and one filtered answer, got %s", got)
+	}
+
+	got = serve(g, modern(message.ListTools), answering("text/event-stream", "data: "+others[0]+"\n\n")).Body.String()
+	if !strings.Contains(got, `"id":1,"error"`) {
+		t.Fatalf("a stream without the answer ended with %s", got)
+	}
+}
+
+func TestUnknownToolNamesDoNotMakeTheGateHoldListsBack(t *testing.T) {
+	g := newGate(t, Config{}, limitedTo(1000))
+	for i := range 40 {
+		serve(g, post(fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"made_up_%d"}}`, i)), answersOK)
+	}
+	client := httptest.NewRecorder()
+	err := g.Begin(client, modern(message.ListTools), netip.IPv4Unspecified()).Serve(nextFunc(func(w http.ResponseWriter, _ *http.Request) error {
+		_, err := io.WriteString(w, toolList[:20])
+		if client.Body.Len() != 20 {
+			t.Errorf("%d of 20 bytes have reached the client", client.Body.Len())
+		}
+		return err
+	}))
+	if err != nil {
+		t.Fatal(err)
 	}
 }

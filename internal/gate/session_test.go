@@ -2,7 +2,12 @@ package gate
 
 import (
 	"net/http"
+	"net/http/httptest"
+	"net/netip"
 	"testing"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/policy"
+	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
 )
 
 // The signed id was made with openssl. Were it to stop passing, a deploy would end every session.
@@ -19,4 +24,29 @@ func TestSessionIDsThatPass(t *testing.T) {
 			t.Errorf("for %q the upstream got %q", sent, got)
 		}
 	}
+}
+
+// A hosted client sends the requests of one session from many addresses.
+func TestAKeylessSessionOfANetworkTierBelongsToTheTier(t *testing.T) {
+	g := newGate(t, Config{SessionSecret: []byte("a-secret-of-the-fleet")}, limitedTo(50),
+		&policy.Tier{Name: "hosted", Networks: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}})
+	send := func(from netip.Addr, r *http.Request, session string) *httptest.ResponseRecorder {
+		r.Header.Set(sessionHeader, session)
+		return serveFrom(g, from, r, nextFunc(func(w http.ResponseWriter, r *http.Request) error {
+			w.Header().Set(sessionHeader, "s1")
+			return answersOK(w, r)
+		}))
+	}
+	// The signatures were made with openssl.
+	const ofTier, ofAddress = "s1.g2~Uf9_2AYPnfIRJyV3ZQ_NNib9", "s1.g1~f3IgwBk0zDteHn18c4Iqatd3"
+	for _, c := range []struct {
+		from       netip.Addr
+		sent, want string
+	}{{client, "", ofTier}, {client.Next(), ofTier, ofTier}, {client, ofAddress, ofAddress}} {
+		if w := send(c.from, call(), c.sent); w.Code != http.StatusOK || w.Header().Get(sessionHeader) != c.want {
+			t.Errorf("%q from %s: got %d with %q, want %q", c.sent, c.from, w.Code, w.Header().Get(sessionHeader), c.want)
+		}
+	}
+	wantRefusal(t, send(netip.MustParseAddr("198.51.100.1"), call(), ofTier), 404, refusal.UnknownSession)
+	wantRefusal(t, send(client, keyed(call()), ofTier), 404, refusal.UnknownSession)
 }

@@ -111,3 +111,10 @@ func SendEvent(w http.ResponseWriter, data string) {
 	fmt.Fprintf(w, "event: message\ndata: %s\n\n", data)
 	w.(http.Flusher).Flush()
 }
+
+// BodyOf returns a request's body, and leaves it to be read again.
+func BodyOf(r *http.Request) string {
+	body, _ := io.ReadAll(r.Body) // A body that breaks off is returned as far as it came.
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	return string(body)
+}
