@@ -19,7 +19,7 @@ FROM_CHECKOUT := GOPRIVATE=$(MODULE) GOVCS=$(MODULE):off
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 # The binaries are phony because Go knows better than make what is up to date.
-.PHONY: build bin/caddy bin/toolserver bin/everything-server bin/fixture-server run tools test lint dist bench bench-go abuse soak fuzz clean
+.PHONY: build bin/caddy bin/toolserver bin/everything-server bin/fixture-server run tools test test-install lint dist bench bench-go abuse soak fuzz clean
 
 build: bin/caddy bin/toolserver
 
@@ -47,9 +47,13 @@ tools:
 test: build tools
 	@scripts/test.sh $(FLAGS)
 
+# Builds Caddy again in each way that the README offers, and follows the README with it.
+test-install: build
+	$(GO) test $(FLAGS),install -timeout 40m -run '^TestInstall' ./tests
+
 lint:
 	@scripts/go-tool.sh $(GOLANGCI_LINT)
-	$(GO) vet $(FLAGS) ./...
+	$(GO) vet $(FLAGS),install ./...
 	CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" .tools/bin/golangci-lint run
 
 # GOOS and GOARCH choose the archive's platform; the program that drives xcaddy is built for this one.

@@ -15,14 +15,15 @@ shift
 flags=(-json -timeout 40m -parallel 6 "$@")
 status=0
 
-# The race detector covers internal/, where the shared state is. Caddy and SQLite take minutes to compile with it.
+# The race detector covers the plugin, whose own tests include reloads of a running Caddy.
+plugin=(./internal/... ./caddymodule/...)
 if command -v "$(go env CC)" >/dev/null; then
-	CGO_ENABLED=1 go test -race "${flags[@]}" ./internal/... || status=1
+	CGO_ENABLED=1 go test -race "${flags[@]}" "${plugin[@]}" || status=1
 else
 	echo "Skipping the race detector: it needs a C compiler." >&2
-	CGO_ENABLED=0 go test "${flags[@]}" ./internal/... || status=1
+	CGO_ENABLED=0 go test "${flags[@]}" "${plugin[@]}" || status=1
 fi
 
 module=$(go list -m)
-go list ./... | grep -v "^$module/internal/" | CGO_ENABLED=0 xargs go test "${flags[@]}" || status=1
+go list ./... | grep -Ev "^$module/(internal|caddymodule)" | CGO_ENABLED=0 xargs go test "${flags[@]}" || status=1
 exit $status

@@ -87,24 +87,30 @@ func BenchmarkAbuse(b *testing.B) {
 			stop := every(20*time.Millisecond, func(int) {
 				good.record(func() (harness.Response, error) { return caddy.Try(keyedCall) })
 			})
-			bad := f.send(caddy.Addr)
+			bad := newTally()
+			f.send(caddy.Addr, bad)
 			stop()
 
-			peak := measure(b, caddy).peakResident
-			report.add(f.name, bad.String(), bad.slowest.Round(time.Millisecond).String(),
-				good.String(), good.slowest.Round(time.Millisecond).String(), fmt.Sprintf("%.0f", peak))
 			bad.want(b, "the flood", f.within, f.outcomes...)
-			good.want(b, "the keyed caller", quickly, served)
-			if peak > memoryCap {
-				b.Errorf("Caddy held %.0f MB, want at most %d", peak, memoryCap)
-			}
+			finishFlood(b, &report, f.name, caddy, bad, good)
 		})
 	}
+	b.Run("mixed", func(b *testing.B) { benchmarkMixedFlood(b, &report) })
 	report.print()
 }
 
-func (f flood) send(addr string) *tally {
-	answers := newTally()
+// finishFlood reports a flood, and fails it if the keyed caller suffered or Caddy took too much memory.
+func finishFlood(b *testing.B, report *table, name string, caddy *harness.Caddy, bad, good *tally) {
+	peak := measure(b, caddy).peakResident
+	report.add(name, bad.String(), bad.slowest.Round(time.Millisecond).String(),
+		good.String(), good.slowest.Round(time.Millisecond).String(), fmt.Sprintf("%.0f", peak))
+	good.want(b, "the keyed caller", quickly, served)
+	if peak > memoryCap {
+		b.Errorf("Caddy held %.0f MB, want at most %d", peak, memoryCap)
+	}
+}
+
+func (f flood) send(addr string, answers *tally) {
 	var senders sync.WaitGroup
 	for first := range f.connections {
 		senders.Go(func() {
@@ -116,7 +122,6 @@ func (f flood) send(addr string) *tally {
 		})
 	}
 	senders.Wait()
-	return answers
 }
 
 // client keeps one connection for as long as the server does.
