@@ -156,7 +156,7 @@ func (h *HTTP) readAnswer(response *http.Response, id int64) (call.Answer, error
 		return call.Answer{}, admission.Unanswered(ErrNoResponse)
 	case status/100 == 5 && (!answersUs || !isError):
 		return call.Answer{}, admission.Unanswered(fmt.Errorf("it answered with status %d", status))
-	case h.hasLapsed(status, m.Answer.Code(), body):
+	case h.hasLapsed(status, m.Answer.Code(), m.Answer.Error):
 		h.end(ErrLapsed)
 		return call.Answer{}, admission.Unreachable(ErrLapsed)
 	case !isError:
@@ -168,13 +168,13 @@ func (h *HTTP) readAnswer(response *http.Response, id int64) (call.Answer, error
 
 // hasLapsed accepts a 400 beside the specification's 404, because the TypeScript
 // SDK's examples answer an unknown session so, and many servers copy them.
-func (h *HTTP) hasLapsed(status, code int, body []byte) bool {
+func (h *HTTP) hasLapsed(status, code int, complaint []byte) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.session == "" || code == call.CodeNoMethod || code == call.CodeInvalidParams {
 		return false // those codes are about the request, whatever the status
 	}
-	mentionsSession := bytes.Contains(bytes.ToLower(body), []byte("session"))
+	mentionsSession := bytes.Contains(bytes.ToLower(complaint), []byte("session"))
 	return status == http.StatusNotFound || status == http.StatusBadRequest && mentionsSession
 }
 

@@ -3,6 +3,7 @@ package translate
 import (
 	"context"
 	"crypto/rand"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -80,10 +81,18 @@ func (c *conn) callLegacy(ctx context.Context, r *call.Request) (call.Answer, er
 		return call.Answer{}, err
 	}
 	answer, err := c.request(ctx, r)
+	// The Go SDK's stateful server refuses a method that it does not know with a bare 400.
+	if answer.Status == http.StatusBadRequest && answer.Code() == call.CodeInternal && !isCoreMethod(r.Method) {
+		answer = call.NoMethod(r.Method)
+	}
 	if err != nil || !r.Client.Modern {
 		return answer, err
 	}
 	return modernized(answer, r.Method), nil
+}
+
+func isCoreMethod(method string) bool {
+	return slices.Contains(message.Methods, method) && !strings.HasPrefix(method, "tasks/")
 }
 
 // lowerLogLevel has a legacy server send at least the log messages that r's client

@@ -97,26 +97,31 @@ func (c *conn) newFlight(r *call.Request, modern bool) *flight {
 // request sends r as it stands, in the connection's era.
 func (c *conn) request(ctx context.Context, r *call.Request) (call.Answer, error) {
 	answer, err := c.exchange(ctx, c.newFlight(r, c.modern))
-	if session, isHTTP := c.link.(*link.HTTP); isHTTP && err == nil && c.refusesEra(answer) {
-		// The server has been replaced by one of the other era.
-		c.server.era.Store(unknownEra)
-		if !c.modern {
-			session.Abandon(errOtherEra)
-		}
+	if c.noticesOtherEra(ctx, r, answer) {
 		return call.Answer{}, admission.Unreachable(errOtherEra)
 	}
 	return answer, err
 }
 
-func (c *conn) refusesEra(answer call.Answer) bool {
-	if answer.Status != http.StatusBadRequest {
+// noticesOtherEra finds out whether an HTTP server has been replaced by one of the other era. Servers word
+// that refusal in many ways, and a client's bad request also gets a 400, so the server is probed again.
+func (c *conn) noticesOtherEra(ctx context.Context, r *call.Request, answer call.Answer) bool {
+	aboutRequest := []int{call.CodeHeaderMismatch, call.CodeMissingCapability, call.CodeInvalidParams}
+	if answer.Status != http.StatusBadRequest || slices.Contains(aboutRequest, answer.Code()) && r.Method != message.Discover {
 		return false
 	}
-	aboutRequest := []int{call.CodeHeaderMismatch, call.CodeMissingCapability, call.CodeInvalidParams, call.CodeNoMethod}
-	return answer.Code() == call.CodeUnsupportedVersion || c.modern && !slices.Contains(aboutRequest, answer.Code()) && answer.Code() != codeInvalidRequest
+	probing, cancel := context.WithTimeout(ctx, probeWait)
+	defer cancel()
+	probe, err := c.server.stateless.discover(probing, r)
+	if err != nil || decidesNothing(probe) || isModern(probe) == c.modern {
+		return false
+	}
+	c.server.era.Store(unknownEra)
+	if !c.modern {
+		c.link.(*link.HTTP).Abandon(errOtherEra)
+	}
+	return true
 }
-
-const codeInvalidRequest = -32600
 
 func (c *conn) exchange(ctx context.Context, f *flight) (call.Answer, error) {
 	id := strconv.AppendInt(nil, f.id, 10)

@@ -131,8 +131,7 @@ func (c *conn) listenToModern(ctx context.Context, r *call.Request, wish call.Su
 	}
 	answer, err := c.exchange(ctx, f)
 	switch {
-	case c.refusesEra(answer):
-		c.server.era.Store(unknownEra)
+	case c.noticesOtherEra(ctx, r, answer):
 		return admission.Unreachable(errOtherEra)
 	case answer.Code() == call.CodeNoMethod || answer.Result != nil && !isAcknowledged:
 		// The server has nothing to announce. Asking again would not change that.

@@ -174,6 +174,12 @@ func isModern(answer call.Answer) bool {
 	return slices.Contains(versions, call.ModernVersion)
 }
 
+// decidesNothing reports whether a server of either era could have given this answer to server/discover.
+func decidesNothing(answer call.Answer) bool {
+	isUnknownMethod := answer.Code() == call.CodeNoMethod || answer.Code() == call.CodeInvalidParams
+	return answer.RefusesCaller() || answer.Status >= http.StatusInternalServerError && !isUnknownMethod
+}
+
 // probeHTTP finds an HTTP server's era, unless it is known. Each request probes for itself until
 // one succeeds, because a 401 or a 429 for one caller says nothing about the next.
 func (s *Server) probeHTTP(ctx context.Context, r *call.Request, patient bool) (modern bool, err error) {
@@ -187,7 +193,6 @@ func (s *Server) probeHTTP(ctx context.Context, r *call.Request, patient bool) (
 	probing, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	answer, err := s.stateless.discover(probing, r)
-	isUnknownMethod := answer.Code() == call.CodeNoMethod || answer.Code() == call.CodeInvalidParams
 	switch failure, isFailure := errors.AsType[*admission.Failure](err); {
 	case ctx.Err() != nil:
 		return false, ctx.Err()
@@ -197,7 +202,7 @@ func (s *Server) probeHTTP(ctx context.Context, r *call.Request, patient bool) (
 		return false, nil
 	case isFailure:
 		return false, admission.Unreachable(failure.Cause)
-	case answer.RefusesCaller(), answer.Status >= http.StatusInternalServerError && !isUnknownMethod:
+	case decidesNothing(answer):
 		return false, rejected(message.Discover, answer)
 	case isModern(answer):
 		s.era.Store(modernEra)

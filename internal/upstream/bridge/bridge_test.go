@@ -1,0 +1,143 @@
+package bridge
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// asking is a server whose every call asks one question, and answers with the reply.
+type asking struct {
+	call.Server
+	running atomic.Int64
+}
+
+func (s *asking) Call(ctx context.Context, r *call.Request) (call.Answer, error) {
+	s.running.Add(1)
+	defer s.running.Add(-1)
+	reply, _ := r.Ask(ctx, call.Elicit, nil)
+	return reply, nil
+}
+
+func withBridge(t *testing.T, test func(*testing.T, *Bridge, *asking)) {
+	server := new(asking)
+	b := &Bridge{
+		Server: server, Clients: NewClients(), Retired: context.Background(),
+		ArrivalOf: func(*http.Request) upstream.Arrival { return upstream.Arrival{} },
+		AddressOf: func(r *http.Request) netip.Addr { return netip.MustParseAddrPort(r.RemoteAddr).Addr() },
+	}
+	defer b.Clients.Close()
+	synctest.Test(t, func(t *testing.T) {
+		test(t, b, server)
+		time.Sleep(answerTime + time.Second)
+		b.Clients.mu.Lock()
+		defer b.Clients.mu.Unlock()
+		if c := b.Clients; server.running.Load() != 0 || len(c.parked)+len(c.parkedCount)+len(c.calls)+len(c.asked) != 0 {
+			t.Errorf("%d calls still run, and this is left: %v %v %v %v", server.running.Load(), c.parked, c.parkedCount, c.calls, c.asked)
+		}
+	})
+}
+
+func post(t *testing.T, b *Bridge, caller int, header http.Header, params string) string {
+	r := httptest.NewRequest(http.MethodPost, "/mcp", nil)
+	r.Header, r.RemoteAddr = header, fmt.Sprintf("192.0.2.%d:1", caller)
+	w := httptest.NewRecorder()
+	if err := b.Serve(w, r, []byte(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"x"`+params+`}}`)); err != nil {
+		t.Fatal(err)
+	}
+	return w.Body.String()
+}
+
+func callAsModern(t *testing.T, b *Bridge, caller int, params string) (body, state string) {
+	header := http.Header{message.VersionHeader: {call.ModernVersion}, message.MethodHeader: {message.CallTool}, message.NameHeader: {"x"}}
+	body = post(t, b, caller, header, params+fmt.Sprintf(`,"_meta":{%q:%q,%q:{}}`, call.MetaVersion, call.ModernVersion, call.MetaCapabilities))
+	state, _ = message.Text(call.At(call.Object([]byte(body)), "result", "requestState"))
+	return body, state
+}
+
+func answering(state string) string {
+	return fmt.Sprintf(`,"requestState":%q,"inputResponses":{%q:{"action":"accept"}}`, state, inputKey)
+}
+
+func TestAParkedCallIsCancelledWhenItsTimeIsUp(t *testing.T) {
+	withBridge(t, func(t *testing.T, b *Bridge, server *asking) {
+		_, inTime := callAsModern(t, b, 1, "")
+		_, late := callAsModern(t, b, 1, "")
+		time.Sleep(answerTime - time.Second)
+		if body, _ := callAsModern(t, b, 1, answering(inTime)); !strings.Contains(body, "accept") {
+			t.Errorf("an answer in time got %s", body)
+		}
+		time.Sleep(2 * time.Second)
+		if body, _ := callAsModern(t, b, 1, answering(late)); !strings.Contains(body, "-32602") || server.running.Load() != 0 {
+			t.Errorf("a late answer got %s, and %d calls run", body, server.running.Load())
+		}
+	})
+}
+
+func TestParkedCallsAreBoundedForACallerAndForAll(t *testing.T) {
+	withBridge(t, func(t *testing.T, b *Bridge, server *asking) {
+		for caller := range maxParked/maxParkedPerCaller + 1 {
+			for i := range maxParkedPerCaller + 1 {
+				hasRoom := i < maxParkedPerCaller && caller < maxParked/maxParkedPerCaller
+				if body, state := callAsModern(t, b, caller, ""); (state != "") != hasRoom || !hasRoom && !strings.Contains(body, "too many") {
+					t.Fatalf("call %d of caller %d got %s", i, caller, body)
+				}
+			}
+		}
+	})
+}
+
+func TestALegacyClientThatNeverAnswersKeepsNoCallForEver(t *testing.T) {
+	withBridge(t, func(t *testing.T, b *Bridge, _ *asking) {
+		began := time.Now()
+		body := post(t, b, 1, http.Header{}, "")
+		if time.Since(began) != answerTime || !strings.Contains(body, call.Elicit) || !strings.Contains(body, "\n:\n\n") || !strings.Contains(body, "did not answer") {
+			t.Errorf("after %s the stream had:\n%s", time.Since(began), body)
+		}
+	})
+}
+
+func TestTheOutboxOfAClientThatDoesNotReadIsBounded(t *testing.T) {
+	o, params := newOutbox(), message.Object{{Name: "data", Value: make([]byte, 1<<10)}}
+	for range 100_000 {
+		o.put(call.Log, params)
+	}
+	if notices, overflowed := o.take(); !overflowed || len(notices) == 0 || len(notices) > maxOutbox>>10 {
+		t.Errorf("%d notifications were kept", len(notices))
+	}
+}
+
+func TestSessionIDs(t *testing.T) {
+	clients, alice := NewClients(), call.Caller{ID: "alice"}
+	defer clients.Close()
+	read := func(id string, caller call.Caller) (call.Client, bool) {
+		x := &exchange{Bridge: &Bridge{Clients: clients}, request: new(call.Request), session: sessionKey{caller: caller}}
+		refused := x.readSession(id)
+		return x.request.Client, refused == nil
+	}
+	// Clients keep their ids over an upgrade of the gate.
+	const version1 = "b1.AAAA.eyJjIjp7InNhbXBsaW5nIjp7fX19.3T1vFh6WRAR9XQM-"
+	if client, isValid := read(version1, alice); !isValid || !call.Has(client.Capabilities, "sampling") {
+		t.Errorf("an id of version 1 gave %+v", client)
+	}
+	if _, isValid := read(version1, call.Caller{ID: "bob"}); isValid {
+		t.Error("another caller can use the id")
+	}
+
+	huge := call.Object([]byte(`{"elicitation":{"url":{}},"experimental":{"x":"` + strings.Repeat("x", 1<<20) + `"}}`))
+	id := newSessionID(alice, call.Client{Capabilities: huge})
+	if client, _ := read(id, alice); len(id) > 1100 || !call.Has(client.Capabilities, "elicitation", "url") {
+		t.Errorf("an id of %d bytes gave %+v", len(id), client)
+	}
+}

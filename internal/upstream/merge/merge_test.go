@@ -1,0 +1,106 @@
+package merge
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/caddy-mcpgate/mcpgate/internal/message"
+	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
+)
+
+// delayed is a server that takes this long for everything.
+type delayed time.Duration
+
+func (d delayed) wait(ctx context.Context) error {
+	select {
+	case <-time.After(time.Duration(d)):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (d delayed) Describe(ctx context.Context, _ *call.Request) (*call.Description, error) {
+	return &call.Description{}, d.wait(ctx)
+}
+
+func (d delayed) Call(ctx context.Context, _ *call.Request) (call.Answer, error) {
+	return call.Answer{Result: []byte(`{"tools":[{"name":"x"}],"ttlMs":9000,"cacheScope":"public"}`)}, d.wait(ctx)
+}
+
+func (d delayed) Listen(ctx context.Context, r *call.Request, wish call.Subscription) error {
+	if d.wait(ctx) == nil {
+		wish.Ready(wish.Filter)
+		r.Notify("early", nil)
+	}
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func (delayed) Tell(context.Context, *call.Request) {}
+
+func TestASlowServerIsLeftOutWithinFiveSeconds(t *testing.T) {
+	var failures []error
+	s := New([]Member{
+		{Name: "slow", Prefix: "slow_", Server: delayed(time.Minute), Failed: func(err error) { failures = append(failures, err) }},
+		{Name: "quick", Prefix: "quick_", Server: delayed(3 * time.Second)},
+	}, func() *slog.Logger { return slog.New(slog.DiscardHandler) })
+	defer s.Close()
+
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		inTime := func(what string) {
+			if took := time.Since(began); took > 5*time.Second {
+				t.Errorf("%s took %s", what, took)
+			}
+			began = time.Now()
+		}
+		r := &call.Request{Method: message.ListTools, Client: call.Client{Modern: true}}
+		answer, err := s.Call(t.Context(), r)
+		inTime("the list")
+		const want = `{"tools":[{"name":"quick_x"}],"resultType":"complete","ttlMs":0,"cacheScope":"private","_meta":{"mcpgate/unavailable":["slow"]}}`
+		if string(answer.Result) != want || err != nil || len(failures) != 1 {
+			t.Errorf("got %s, %v, and the failures %v", answer.Result, err, failures)
+		}
+
+		description, err := s.Describe(t.Context(), r)
+		inTime("the handshake")
+		if err != nil || !call.Has(description.Capabilities, "prompts", "listChanged") {
+			t.Errorf("the slow server may have prompts, but the handshake gave %+v, %v", description, err)
+		}
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		var events []string
+		r.Notify = func(method string, _ message.Object) { events = append(events, method) }
+		_ = s.Listen(ctx, r, call.Subscription{Filter: call.Filter{Tools: true}, Ready: func(call.Filter) {
+			inTime("the acknowledgement")
+			events = append(events, "ready")
+		}})
+		if got := strings.Join(events, " "); got != "ready early "+call.ToolsChanged+" early" {
+			t.Errorf("the stream had: %s", got)
+		}
+	})
+}
+
+func TestTemplates(t *testing.T) {
+	for _, c := range []struct {
+		template, uri string
+		fits          bool
+	}{
+		{"db://t/{id}", "db://t/7", true},
+		{"db://t/{id}", "db://t/7/rows", false},
+		{"db://t.x/{id}", "db://tax/7", false},
+		{"file:///{+path}", "file:///a/b c", true},
+		{"s://q{?a,b}", "s://q?a=1/2", true},
+		{"s://{unclosed", "s://{unclosed", true},
+	} {
+		if pattern, err := patternOf(c.template); err != nil || pattern.MatchString(c.uri) != c.fits {
+			t.Errorf("%+v: the pattern is %v, %v", c, pattern, err)
+		}
+	}
+}
