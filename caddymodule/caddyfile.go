@@ -30,12 +30,17 @@ func (h *Handler) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	default:
 		return d.Err("write this line as: mcp_gate [<matcher>] [<name>], with the options in a block")
 	}
-	return readBlock(d, h.options(d))
+	written := new(source)
+	if err := readBlock(d, written.recording(d, "", h.options(d, written))); err != nil {
+		return err
+	}
+	written.keepFor(h.Config)
+	return nil
 }
 
-func (c *Config) options(d *caddyfile.Dispenser) options {
+func (c *Config) options(d *caddyfile.Dispenser, written *source) options {
 	return options{
-		"tier":          {"<name> { … }", true, func(args []string) error { return c.readTier(d, args) }},
+		"tier":          {"<name> { … }", true, func(args []string) error { return c.readTier(d, written, args) }},
 		"cost":          {"<n> <selector>...", true, c.readCost},
 		"require_scope": {"<scope> <selector>...", true, c.readScopeRule},
 		"housekeeping":  value(&c.Housekeeping, "<n>/<window>", pointerTo(parseRate)),
@@ -70,7 +75,7 @@ func (c *Config) options(d *caddyfile.Dispenser) options {
 	}
 }
 
-func (c *Config) readTier(d *caddyfile.Dispenser, args []string) error {
+func (c *Config) readTier(d *caddyfile.Dispenser, written *source, args []string) error {
 	if len(args) != 1 {
 		return errUsage
 	}
@@ -81,7 +86,7 @@ func (c *Config) readTier(d *caddyfile.Dispenser, args []string) error {
 		c.Tiers = make(map[string]Tier)
 	}
 	var tier Tier
-	err := readBlock(d, tier.options())
+	err := readBlock(d, written.recording(d, args[0], tier.options()))
 	c.Tiers[args[0]] = tier
 	return err
 }

@@ -32,24 +32,24 @@ func warningsOf(t *testing.T, lines string) ([]string, error) {
 
 func TestAVoidLineLoadsWithAWarning(t *testing.T) {
 	for lines, says := range map[string][]string{
-		"«deny 203.0.113.0/24»":                          {"`deny 203.0.113.0/24` in tier a", "networks 203.0.113.0/24"},
-		"«limit 100/min for tools/call 3/day»":           {"limit 100/1m for", "`limit 3/day`"},
+		"«deny 203.0.113.0/24»":                          {"`deny 203.0.113.0/24` in tier a, at Testfile:3", "networks 203.0.113.0/24"},
+		"«limit 100/min for tools/call 3/day»":           {"`limit 100/min for tools/call 3/day`", "`limit 3/day`"},
 		"«deny /admin/*»":                                {"method:/admin/*"},
-		"«pool 100/min\npool 3/day»":                     {"`pool 3/1d`", "`pool 100/1m` comes before"},
+		"«pool 100/min\npool 3/day»":                     {"`pool 3/day` in tier a, at Testfile:4", "`pool 100/1m` comes before"},
 		"«pool 9/min except ping\npool 3/m for tool:a»":  {"never applies"},
-		"cost 1 tools/call\ncost 10 tool:export":         {"`cost 10 tool:export`", "narrower line first"},
+		"cost 1 tools/call\ncost 10 tool:export":         {"`cost 10 tool:export`, at Testfile:3", "narrower line first"},
 		"cost 2 tool:a*\ncost 3 tool:ab* tool:c":         {"never applies to tool:ab*"},
 		"timeout 5s\ntimeout 1m for tool:slow":           {"`timeout 5s` comes before"},
 		"«deny tool:delete_.*»":                          {"Write tool:delete_*"},
 		"«deny prompt:^admin$»":                          {"only * is special"},
 		"«deny tool:tool:a»":                             {"Write tool:a alone"},
-		"«limit 3/min except *»":                         {"`limit 3/1m except *`", "Remove"},
+		"«limit 3/min except *»":                         {"`limit 3/min except *`", "Remove"},
 		"«limit 3/min for tasks/get»":                    {"housekeeping <n>/<window>"},
 		"«deny sampling/createMessage»":                  {"hide_capabilities sampling"},
 		"«deny roots/list»":                              {"hide_capabilities roots"},
 		"«deny elicitation/*»":                           {"hide_capabilities elicitation"},
 		"origins htps://a.example":                       {"https://a.example"},
-		"max_body 4":                                     {"max_body 4MiB"},
+		"max_body 4":                                     {"Testfile:2", "max_body 4MiB"},
 		"versions 2025-06-19":                            {"2025-06-18"},
 		"require_scope read,write tool:a":                {"read,write", "for each scope"},
 		"key " + strings.Repeat("a1", 32) + " acme free": {"without a key are admitted", "tier free"},
@@ -70,6 +70,17 @@ func TestAVoidLineLoadsWithAWarning(t *testing.T) {
 				t.Errorf("%q: got %q, want %q", lines, warnings[0], part)
 			}
 		}
+	}
+}
+
+func TestAWarningForJSONCitesNoLineOfAnEarlierCaddyfile(t *testing.T) {
+	if _, err := warningsOf(t, "cost 1 tools/call\ncost 10 tool:export"); err != nil {
+		t.Fatal(err)
+	}
+	c := Config{Costs: []Cost{{2, toolCalls}, {3, toolCalls}}}
+	p, err := c.policy()
+	if warnings := c.warnings(p); err != nil || len(warnings) != 1 || !strings.HasPrefix(warnings[0], "`cost 3 tools/call`: ") {
+		t.Fatalf("got %q, %v", warnings, err)
 	}
 }
 

@@ -23,31 +23,45 @@ func (c *Config) logWarnings(p *policy.Policy, logger *slog.Logger) {
 // smallestUsefulBody is about the size of an initialize request.
 const smallestUsefulBody = 256
 
-func (c *Config) warnings(p *policy.Policy) []string {
-	warnings := p.Warnings()
-	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
+func (c *Config) warnings(p *policy.Policy) (texts []string) {
+	warnings := append(p.Warnings(), c.optionWarnings()...)
+	if len(warnings) == 0 {
+		return nil
+	}
+	lines := c.writtenLines()
+	for _, warning := range warnings {
+		texts = append(texts, describe(warning, lines))
+	}
+	return texts
+}
+
+// optionWarnings concern the options that are no part of the policy.
+func (c *Config) optionWarnings() (warnings []policy.Warning) {
+	warn := func(option, word, format string, args ...any) {
+		warnings = append(warnings, policy.Warning{Option: option, Word: word, Rule: option + " " + word, Problem: fmt.Sprintf(format, args...)})
+	}
 	for _, origin := range c.Origins {
 		scheme, host, _ := strings.Cut(origin, "://")
 		if meant, distance := policy.Nearest(scheme, []string{"https", "http"}); distance == 1 || distance == 2 {
-			warn("`origins %s`: no browser sends the scheme %s. Write %s://%s", origin, scheme, meant, host)
+			warn("origins", origin, "no browser sends the scheme %s. Write %s://%s", scheme, meant, host)
 		}
 	}
 	if c.MaxBody > 0 && c.MaxBody < smallestUsefulBody {
-		warn("`max_body %d`: that is %[1]d bytes, less than a client needs to connect. Write the unit too, as in `max_body %[1]dMiB`", c.MaxBody)
+		warn("max_body", fmt.Sprint(c.MaxBody), "that is %d bytes, less than a client needs to connect. Write the unit too, as in `max_body %[1]dMiB`", c.MaxBody)
 	}
 	for _, version := range c.Versions {
 		if isDate(version) && version < firstModernVersion && !message.IsLegacy(version) {
-			warn("`versions %s`: MCP has no such revision. Write any of %s %s", version, strings.Join(message.LegacyVersions, " "), firstModernVersion)
+			warn("versions", version, "MCP has no revision %s. Write any of %s %s", version, strings.Join(message.LegacyVersions, " "), firstModernVersion)
 		}
 	}
 	for _, o := range c.OAuth {
 		if at := slices.IndexFunc(o.ScopesSupported, func(scope string) bool { return strings.ContainsAny(scope, ",;") }); at >= 0 {
-			warn("`scopes_supported %s`: that is taken for one scope, with its punctuation. Write spaces alone between scopes", o.ScopesSupported[at])
+			warn("scopes_supported", o.ScopesSupported[at], "that is taken for one scope, with its punctuation. Write spaces alone between scopes")
 		}
 	}
 	if len(c.Keys) > 0 && len(c.Tiers) == 0 {
-		warn("`key … %s %s`: the gate declares no tier, so it has the default ones, and callers without a key are admitted too, in tier anonymous. "+
-			"To require a key, write `tier %[2]s { … }` and no tier anonymous", c.Keys[0].Account, c.Keys[0].Tier)
+		warn("key", "… "+c.Keys[0].Account+" "+c.Keys[0].Tier, "the gate declares no tier, so it has the default ones, and callers without a key are admitted too, in tier anonymous. "+
+			"To require a key, write `tier %s { … }` and no tier anonymous", c.Keys[0].Tier)
 	}
 	return warnings
 }

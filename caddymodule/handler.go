@@ -21,6 +21,8 @@ import (
 
 func init() { caddy.RegisterModule(new(Handler)) }
 
+const defaultGateName = "default"
+
 // Handler is a gate in front of an MCP server. It checks each message against
 // its headers, verifies the caller, applies the tier's rules and limits, and
 // refuses with JSON-RPC errors.
@@ -42,7 +44,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if h.app, err = appOf(ctx); err != nil {
 		return err
 	}
-	h.Name = cmp.Or(h.Name, "default")
+	h.Name = cmp.Or(h.Name, defaultGateName)
 	named, err := h.app.declare(&h.Config)
 	if err != nil {
 		return fmt.Errorf("mcp_gate %s: %w", h.Name, err)

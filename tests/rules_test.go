@@ -171,7 +171,7 @@ func TestValidationWarnsOfAVoidLine(t *testing.T) {
 	t.Parallel()
 	up := harness.At(harness.FreeAddr(t))
 	out := harness.Validate(t, harness.Gated("tier anonymous {\ndeny 203.0.113.0/24\n}", up)).WantSuccess(t)
-	harness.WantContains(t, out.Text(), "`deny 203.0.113.0/24` in tier anonymous", "keyless callers are admitted from any address")
+	harness.WantContains(t, out.Text(), "`deny 203.0.113.0/24` in tier anonymous, at ", "Caddyfile:", "keyless callers are admitted from any address")
 	for site, isVoid := range map[string]bool{
 		"route {\n" + up.Proxy() + "mcp_gate\n}":                                    true,
 		"route {\n" + up.Proxy() + "header /a X y\nhandle /mcp {\nmcp_gate\n}\n}":   true,

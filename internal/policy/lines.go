@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/toolslock"
@@ -9,37 +10,33 @@ import (
 // line is a rule of any kind that has selectors. Checks that concern all such
 // rules go through [Policy.lines], so that a new kind of rule is added in one place.
 type line struct {
-	// tier is empty for a rule of the gate.
-	tier string
-	// option is the word that the rule starts with in a Caddyfile, and text is the whole rule.
-	option, text string
+	// place names the rule, and has no Problem.
+	place Warning
 	// Selection shares its selectors with the rule.
 	Selection
 	dryRun bool
-}
-
-func (l line) String() string {
-	if l.tier == "" {
-		return "`" + l.text + "`"
-	}
-	return "`" + l.text + "` in tier " + l.tier
+	// argumentRule is set for a `require` line.
+	argumentRule *ArgumentRule
 }
 
 // lines returns the rules. Those of one kind are in the order of the config.
 func (p *Policy) lines() (all []line) {
-	tier := ""
-	add := func(option, text string, selection Selection, dryRun bool) {
-		all = append(all, line{tier, option, text, selection, dryRun})
+	tier, counts := "", make(map[[2]string]int)
+	add := func(option, text string, selection Selection, dryRun bool) *line {
+		place := Warning{Tier: tier, Option: option, Nth: counts[[2]string{tier, option}], Rule: text}
+		counts[[2]string{tier, option}]++
+		all = append(all, line{place: place, Selection: selection, dryRun: dryRun})
+		return &all[len(all)-1]
 	}
 	addArgumentRules := func(rules []*ArgumentRule) {
 		for _, rule := range rules {
-			add("require", rule.String(), Selection{Selectors: rule.selectors}, rule.dryRun)
+			add("require", rule.String(), Selection{Selectors: rule.selectors}, rule.dryRun).argumentRule = rule
 		}
 	}
 	// A tier's allow and deny lines add up to one list each, so each selector stands for a line.
 	addEach := func(option string, selectors Selectors, dryRun bool) {
-		for i := range selectors {
-			add(option, option+" "+selectors[i].String(), Selection{Selectors: selectors[i : i+1]}, dryRun)
+		for i, s := range selectors {
+			add(option, option+" "+s.String(), Selection{Selectors: selectors[i : i+1]}, dryRun).place.Word = s.String()
 		}
 	}
 	for _, c := range p.Costs {
@@ -83,8 +80,8 @@ func (p *Policy) bindHints() error {
 				continue
 			}
 			if p.Lock == nil {
-				return fmt.Errorf("%s: hints are read from a lock file, so that a server cannot promote its own tools. "+
-					"Make one with `%s`, and add `tools_lock tools.lock` to the gate", l, toolslock.Command)
+				return errors.New(l.place.saying("hints are read from a lock file, so that a server cannot promote its own tools. " +
+					"Make one with `" + toolslock.Command + "`, and add `tools_lock tools.lock` to the gate").String())
 			}
 			s.lock = p.Lock
 		}

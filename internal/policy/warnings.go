@@ -11,28 +11,59 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 )
 
-// Warnings describes each rule that loads but cannot do what it seems to. A
-// warning quotes the rule and says what to write in its place.
-func (p *Policy) Warnings() (warnings []string) {
+// Warning describes a rule that loads but cannot do what it seems to.
+type Warning struct {
+	// Tier is empty for a rule of the gate. Option is the word that the rule starts with in a Caddyfile.
+	Tier, Option string
+	// Nth counts the lines with that option in the tier or the gate, from 0. Where
+	// several lines add up to one list, Word is the entry in it, and Nth means nothing.
+	Nth  int
+	Word string
+	// Rule is the rule in a standard spelling.
+	Rule string
+	// Problem says what is wrong, and what to write.
+	Problem string
+}
+
+func (w Warning) String() string { return w.Describe(w.Rule, "") }
+
+// Describe is String with another spelling of the rule, and with its place in a file.
+func (w Warning) Describe(rule, place string) string {
+	if w.Tier != "" {
+		place = " in tier " + w.Tier + place
+	}
+	return "`" + rule + "`" + place + ": " + w.Problem
+}
+
+func (w Warning) saying(problem string) Warning {
+	w.Problem = problem
+	return w
+}
+
+// Shorten cuts a long rule to the length that a message repeats.
+func Shorten(rule string) string { return shorten(rule, longestBrief) }
+
+// Warnings returns what is doubtful in the rules.
+func (p *Policy) Warnings() (warnings []Warning) {
 	lines, samples := p.lines(), p.sampleRequests()
 	for i, l := range lines {
 		problems := []string{l.exceptsEverything(), l.isOnlyHousekeeping(), shadowed(l, lines[:i], samples)}
 		for _, s := range l.Selectors {
 			problems = append(problems, p.selectorProblem(s))
 		}
+		if l.place.Option == "require_scope" && strings.ContainsAny(p.ScopeRules[l.place.Nth].Scope, ",;") {
+			problems = append(problems, "that is taken for one scope, with its punctuation. Write a require_scope line for each scope")
+		}
+		if l.argumentRule != nil && p.Lock != nil {
+			problems = append(problems, p.unknownArgumentsOf(l.argumentRule)...)
+		}
 		for _, problem := range problems {
 			if problem != "" {
-				warnings = append(warnings, l.String()+": "+problem)
+				warnings = append(warnings, l.place.saying(problem))
 			}
 		}
 	}
-	for _, rule := range p.ScopeRules {
-		if strings.ContainsAny(rule.Scope, ",;") {
-			warnings = append(warnings, fmt.Sprintf("`require_scope %s %s`: %[1]s is taken for one scope, with its punctuation. Write a require_scope line for each scope",
-				rule.Scope, rule.Selectors.brief()))
-		}
-	}
-	return slices.Compact(append(warnings, p.unknownArguments()...))
+	return append(warnings, p.capsOutsideLock()...)
 }
 
 func (l line) exceptsEverything() string {
@@ -44,7 +75,7 @@ func (l line) exceptsEverything() string {
 }
 
 func (l line) isOnlyHousekeeping() string {
-	if l.Except || !slices.Contains([]string{"limit", "quota", "pool", "cost", "concurrency"}, l.option) {
+	if l.Except || !slices.Contains([]string{"limit", "quota", "pool", "cost", "concurrency"}, l.place.Option) {
 		return ""
 	}
 	for _, s := range l.Selectors {
@@ -62,7 +93,7 @@ func shadowed(l line, before []line, samples []Request) string {
 		"cost":    "Put the narrower line first",
 		"timeout": "Put the narrower line first",
 		"pool":    "Put the narrower line first, or use `limit` for a second window",
-	}[l.option]
+	}[l.place.Option]
 	if !firstMatchWins {
 		return ""
 	}
@@ -70,17 +101,17 @@ func shadowed(l line, before []line, samples []Request) string {
 		isPassedOver := earlier.dryRun && !l.dryRun
 		// The samples cannot show whether two different patterns have a name in common.
 		mayLeaveGap := earlier.Except && earlier.hasPattern() && l.hasPattern()
-		return earlier.option != l.option || earlier.tier != l.tier || isPassedOver || mayLeaveGap
+		return earlier.place.Option != l.place.Option || earlier.place.Tier != l.place.Tier || isPassedOver || mayLeaveGap
 	})
 	if len(rivals) == 0 {
 		return ""
 	}
 	if winner := firstCoveringAll(l.Selection, rivals, samples); winner != nil {
-		return fmt.Sprintf("it never applies, because the first match wins and `%s` comes before it. %s", winner.text, remedy)
+		return fmt.Sprintf("it never applies, because the first match wins and `%s` comes before it. %s", winner.place.Rule, remedy)
 	}
 	for i := 0; i < len(l.Selectors) && !l.Except; i++ {
 		if winner := firstCoveringAll(Selection{Selectors: l.Selectors[i : i+1]}, rivals, samples); winner != nil {
-			return fmt.Sprintf("it never applies to %s, because the first match wins and `%s` comes before it. %s", l.Selectors[i], winner.text, remedy)
+			return fmt.Sprintf("it never applies to %s, because the first match wins and `%s` comes before it. %s", l.Selectors[i], winner.place.Rule, remedy)
 		}
 	}
 	return ""
@@ -191,33 +222,25 @@ func methodProblem(s Selector) string {
 	return ""
 }
 
-// unknownArguments compares caps and `require` rules with the input schemas in the lock.
-func (p *Policy) unknownArguments() (warnings []string) {
+// capsOutsideLock compares caps with the input schemas in the lock.
+func (p *Policy) capsOutsideLock() (warnings []Warning) {
 	if p.Lock == nil {
 		return nil
 	}
-	checkRules := func(tier string, rules []*ArgumentRule) {
-		for _, rule := range rules {
-			for _, problem := range p.unknownArgumentsOf(rule) {
-				warnings = append(warnings, line{tier: tier, text: rule.String()}.String()+": "+problem)
-			}
-		}
-	}
-	checkRules("", p.ArgumentRules)
 	for _, t := range p.Tiers {
-		checkRules(t.Name, t.ArgumentRules)
-		for _, c := range t.Caps {
-			place := line{tier: t.Name, text: c.String()}
+		for i, c := range t.Caps {
+			place := Warning{Tier: t.Name, Option: "cap", Nth: i, Rule: c.String()}
 			if !p.Lock.Has(c.Tool) {
-				warnings = append(warnings, fmt.Sprintf("%s: the lock has no tool %s. %s", place, c.Tool, suggestion(c.Tool, p.Lock.Names())))
+				warnings = append(warnings, place.saying("the lock has no tool "+c.Tool+". "+suggestion(c.Tool, p.Lock.Names())))
 			} else if others, lacks := p.Lock.LacksArgument(c.Tool, []string{c.Argument}); lacks {
-				warnings = append(warnings, fmt.Sprintf("%s: %s", place, noSuchArgument(c.Tool, c.Argument, others)))
+				warnings = append(warnings, place.saying(noSuchArgument(c.Tool, c.Argument, others)))
 			}
 		}
 	}
 	return warnings
 }
 
+// unknownArgumentsOf compares a `require` rule with the input schemas in the lock.
 func (p *Policy) unknownArgumentsOf(rule *ArgumentRule) (problems []string) {
 	var selected []string
 	for _, tool := range p.Lock.Names() {
