@@ -19,7 +19,7 @@ FROM_CHECKOUT := GOPRIVATE=$(MODULE) GOVCS=$(MODULE):off
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 # The binaries are phony because Go knows better than make what is up to date.
-.PHONY: build bin/caddy bin/toolserver bin/everything-server bin/fixture-server run tools test test-install lint dist bench bench-stdio bench-go abuse soak fuzz clean
+.PHONY: build bin/caddy bin/toolserver bin/everything-server bin/fixture-server run tools test test-reverse-proxy test-install lint dist bench bench-stdio bench-go abuse soak fuzz clean
 
 build: bin/caddy bin/toolserver
 
@@ -46,6 +46,11 @@ tools:
 
 test: build tools
 	@scripts/test.sh $(FLAGS)
+
+# Runs the tests in tests/ again, with Caddy's reverse_proxy where they have mcp_proxy. Those that it leaves out
+# are slow, and do not depend on which proxy it is.
+test-reverse-proxy: build tools
+	@MCPGATE_TEST_PROXY=reverse_proxy scripts/test.sh --only ./tests -skip '^Test(Stdio|Merged|Probe|MCPProxy|Console|Fleet|Toolserver)' $(FLAGS)
 
 # Builds Caddy again in each way that the README offers, and follows the README with it.
 test-install: build

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs every test, then lists those that were skipped or failed, with the reason. Arguments go to `go test`.
-# The full record is left in .run/tests.json.
+# With --only PACKAGE as the first arguments, it tests that package alone. The full record is left in .run/tests.json.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,9 +11,19 @@ if [ "${1:-}" != --json ]; then
 fi
 shift
 
+only=
+if [ "${1:-}" = --only ]; then
+	only=$2
+	shift 2
+fi
+
 # Many tests spend their time waiting on other processes, so more run at once than there are cores.
 flags=(-json -timeout 40m -parallel 6 "$@")
 status=0
+
+if [ -n "$only" ]; then
+	CGO_ENABLED=0 exec go test "$only" "${flags[@]}"
+fi
 
 # The race detector covers the plugin, whose own tests include reloads of a running Caddy.
 plugin=(./internal/... ./caddymodule/...)

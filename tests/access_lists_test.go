@@ -84,6 +84,10 @@ func TestListsLoseWhatTheTierIsDenied(t *testing.T) {
 						t.Errorf("a changed list has the cacheScope %q", scope)
 					}
 					wantListed(t, gate.Send(t, request.With("Content-Type", "text/plain").Replace("/list", `\/l\u0069st`)), list.kept)
+					// A shared cache must not hand this list to a tier that may not see all of it.
+					if era == harness.Modern {
+						whole = strings.Replace(whole, "public", "private", 1)
+					}
 					if got := string(gate.Send(t, request.Key(freeKey)).Result); got != whole {
 						t.Errorf("a tier without rules got %s", got)
 					}

@@ -30,7 +30,7 @@ func (x *Exchange) overLimit() *refusal.Refusal {
 	} else {
 		refused.Message += fmt.Sprintf(" Retry in %s.", counted(refusal.Seconds(refused.RetryAfter), "second"))
 	}
-	if x.who.isKeyless() && x.gate.Policy.CredentialLifts(x.who.tier, &x.selected, window, pool) {
+	if x.who.isKeyless() && x.gate.Policy.CredentialLifts(x.who.tier, &x.selected, window, pool, x.gate.signupHint() != "") {
 		refused.Message += " An API key lifts this limit." + x.gate.signupHint()
 	}
 	return refused

@@ -177,14 +177,15 @@ func (t *Tier) PoolOf(pool *limit.Pool) *Pool {
 
 // CredentialLifts reports whether a keyless caller of tier t, whose request was
 // refused by the window or else by the pool, would be allowed more in some tier
-// that a credential can give. Tiers with networks are meant for keyless callers,
-// and are not offered.
-func (p *Policy) CredentialLifts(t *Tier, r *Request, window *limit.Window, pool *limit.Pool) bool {
+// that a credential can give. A tier with networks is usually meant for keyless
+// callers alone, so it counts only where the operator invites callers to sign up.
+func (p *Policy) CredentialLifts(t *Tier, r *Request, window *limit.Window, pool *limit.Pool, invitesSignup bool) bool {
 	if window != nil && t.LimitOf(window) == nil {
 		return false // housekeeping is the same in every tier
 	}
 	return slices.ContainsFunc(p.Tiers, func(other *Tier) bool {
-		if other == t || other.Name == Anonymous || len(other.Networks) > 0 || !other.Permits(r) {
+		isForKeyless := other.Name == Anonymous || len(other.Networks) > 0 && !invitesSignup
+		if other == t || isForKeyless || !other.Permits(r) {
 			return false
 		}
 		otherPool, _ := other.PoolsFor(r)

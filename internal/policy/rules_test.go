@@ -101,10 +101,10 @@ func TestACredentialIsOfferedOnlyWhereItLiftsTheLimit(t *testing.T) {
 		anonymous := &Tier{Name: Anonymous, Limits: per(10, time.Minute)}
 		c.other.Name = "other"
 		p := mustNew(t, anonymous, &c.other)
-		if got := p.CredentialLifts(anonymous, asking("tools/call t"), p.Windows(Anonymous)[0], nil); got != c.want {
+		if got := p.CredentialLifts(anonymous, asking("tools/call t"), p.Windows(Anonymous)[0], nil, false); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
-		if p.CredentialLifts(anonymous, asking(""), p.HousekeepingWindows()[0], nil) {
+		if p.CredentialLifts(anonymous, asking(""), p.HousekeepingWindows()[0], nil, false) {
 			t.Errorf("%s: a credential is said to lift housekeeping", name)
 		}
 	}
