@@ -10,7 +10,8 @@ import (
 // Chapter returns the titles under which the text at a byte offset of a page's body
 // stands, from the outermost. It is empty for text before the book's first heading.
 func (v View) Chapter(ctx context.Context, bookID int, page Page, offset int) ([]Title, error) {
-	onPage, err := v.titles(ctx, `book = ? AND first_page = ? ORDER BY id`, bookID, page.ID)
+	// The + keeps SQLite from reading all the book's titles in order of id, instead of using titles_by_page.
+	onPage, err := v.titles(ctx, `book = ? AND first_page = ? ORDER BY +id`, bookID, page.ID)
 	if err != nil {
 		return nil, err
 	}

@@ -45,6 +45,14 @@ func (v View) matchPhrase(ctx context.Context, spellings [][]string, scope strin
 	if m.exact, err = v.matchingPages(ctx, exact, scope); err != nil || len(m.exact) > MaxCounted {
 		return m, err
 	}
+	// A page that has the phrase with a prefix also has the phrase without its first word.
+	// Usually no further page has even that, and one query then saves two dozen.
+	if words := spellings[0]; len(spellings) == 1 && len(words) > 2 {
+		withRest, err := v.matchingPages(ctx, []string{phraseQuery(words[1:])}, scope)
+		if err != nil || len(withRest) == len(m.exact) {
+			return m, err
+		}
+	}
 	var prefixed []string
 	for _, words := range spellings {
 		queries, err := v.prefixedPhraseQueries(ctx, words)

@@ -78,17 +78,18 @@ func TestSearch(t *testing.T) {
 
 func TestPrefixedFormsAreFoundAfterExactOnes(t *testing.T) {
 	l, _ := create(t)
-	put(t, l, bookOf("أ", "والمحبرة الكبيرة", "للمحبرة غطاء", "متن|المحبرة الكبيرة", "محبرة", "غطاء فبالمحبرة"), "lugha")
+	put(t, l, bookOf("أ", "والمحبرة الكبيرة له", "للمحبرة غطاء", "متن|المحبرة الكبيرة", "محبرة", "غطاء فبالمحبرة"), "lugha")
 	for query, want := range map[string][]string{
-		"المحبرة":         {"1/3", "1/1", "1/2", "1/5"},
-		"محبرة":           {"1/4", "1/1", "1/2", "1/5", "1/3"},
-		"المحبرة الكبيرة": {"1/3", "1/1"},
-		"الكبيرة محبرة":   {"1/1", "1/3"},
-		"والمحبرة":        {"1/1"},
+		"المحبرة":            {"1/3", "1/1", "1/2", "1/5"},
+		"محبرة":              {"1/4", "1/1", "1/2", "1/5", "1/3"},
+		"المحبرة الكبيرة":    {"1/3", "1/1"},
+		"الكبيرة محبرة":      {"1/1", "1/3"},
+		"المحبرة الكبيرة له": {"1/1"},
+		"والمحبرة":           {"1/1"},
 	} {
 		found := search(t, l, query, "lugha")
 		wantPages(t, found, want...)
-		if found.Total != len(want) {
+		if found.Total != len(want) || found.Relaxed != (query == "الكبيرة محبرة") {
 			t.Errorf("%s: counted %d pages", query, found.Total)
 		}
 	}
