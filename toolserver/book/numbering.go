@@ -173,6 +173,9 @@ func (n *numbering) addRecordWithBreaks(breaks []mark, m mark) {
 	firstSpan := len(n.spans)
 	for _, b := range breaks {
 		n.addBetween(startPage, b.page-1, b.offset)
+		if startPage == 0 {
+			n.widenHeadingBefore(b)
+		}
 		startPage = b.page
 	}
 	if endPage < startPage {
@@ -189,6 +192,17 @@ func (n *numbering) addRecordWithBreaks(breaks []mark, m mark) {
 		}
 		n.spans[named].page = cmp.Or(n.spans[named].page, m.page)
 		n.spans[named].volume, n.spans[named].hasVolume = m.volume, true
+	}
+}
+
+// widenHeadingBefore gives a range to the text that addBetween has just added, if that is only
+// a heading. A print seldom leaves a heading at the foot of a page, so it may well stand on
+// the page that the break b starts.
+func (n *numbering) widenHeadingBefore(b mark) {
+	last := len(n.spans) - 2 // the span after it is an empty bound
+	heading := n.headingEndingAt(b.offset)
+	if s := &n.spans[last]; s.page > 0 && heading < b.offset && heading <= n.spans[last-1].end+1 {
+		s.within = Range{s.page, b.page}
 	}
 }
 
