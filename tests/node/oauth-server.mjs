@@ -8,6 +8,7 @@ import Provider, { errors } from "oidc-provider";
 const [issuer, resource, accessTokenFormat] = process.argv.slice(2);
 const scopes = ["books:read", "books:export"];
 const teams = { alice: "search", bob: "search", carol: "ads" };
+const groups = { alice: ["employees", "engineering"], bob: ["employees"], carol: ["contractors"] };
 
 const provider = new Provider(issuer, {
   jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },
@@ -19,7 +20,7 @@ const provider = new Provider(issuer, {
   ],
   pkce: { required: () => true },
   findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
-  extraTokenClaims: (_, token) => ({ team: teams[token.accountId] }),
+  extraTokenClaims: (_, token) => ({ team: teams[token.accountId], groups: groups[token.accountId] }),
   features: {
     devInteractions: { enabled: false },
     registration: { enabled: true },

@@ -1,0 +1,92 @@
+package tests
+
+import (
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/caddy-mcpgate/mcpgate/tests/harness"
+)
+
+// guide is the text of a walk-through, with the test's addresses in place of the page's.
+type guide string
+
+// start serves the page's Caddyfile.
+func (g guide) start(t *testing.T, site harness.Endpoint, env ...string) *harness.Caddy {
+	t.Helper()
+	caddyfile := "{\ndefault_bind 127.0.0.1\n}\n" + blocksIn(string(g), "caddyfile")[0]
+	return harness.StartCaddy(t, harness.Config{Caddyfile: caddyfile, Addr: site.Addr, Env: env})
+}
+
+// follow runs the commands under some headings in one shell, and returns what they printed.
+// They must all succeed, and print whatever the page shows under those headings.
+func (g guide) follow(t *testing.T, gate *harness.Caddy, headings ...string) string {
+	t.Helper()
+	var commands, shown []string
+	for _, title := range headings {
+		_, section, found := strings.Cut(string(g), "\n## "+title)
+		if !found {
+			t.Fatalf("the page has no heading %q", title)
+		}
+		section, _, _ = strings.Cut(section, "\n## ")
+		commands, shown = append(commands, blocksIn(section, "sh")...), append(shown, blocksIn(section, "text")...)
+	}
+	// The test has started Caddy itself, so that it is sure to be stopped.
+	commands = slices.DeleteFunc(commands, func(block string) bool { return strings.Contains(block, "caddy start") })
+	harness.Tool(t, "curl")
+	shell := gate.Command("-ec", `PATH="$0:$PATH"`+"\n"+strings.Join(commands, ""), filepath.Dir(harness.CaddyBinary(t)))
+	shell.Path = "sh"
+	printed := shell.Run(t).WantSuccess(t).Stdout
+	harness.WantContains(t, printed, shown...)
+	return printed
+}
+
+func TestWalkThroughPrivateServer(t *testing.T) {
+	t.Parallel()
+	site := harness.At(harness.FreeAddr(t))
+	page := guide(strings.NewReplacer("127.0.0.1:8080", site.Addr, "127.0.0.1:8081", harness.StartToolserver(t, "").Addr).
+		Replace(pages(t)["docs/private-server.md"]))
+	gate := page.start(t, site)
+	gate.WaitForLog(t, "every caller needs a key or token")
+	harness.WantContains(t, page.follow(t, gate, "3.", "4.", "5."), "limit 2/1m")
+}
+
+func TestWalkThroughCompanySSO(t *testing.T) {
+	t.Parallel()
+	site, issuer, wiki, docs := harness.At(harness.FreeAddr(t)), harness.At(harness.FreeAddr(t)), harness.NewUpstream(t), t.TempDir()
+	serveSignInTools(wiki)
+	harness.Node(t, "oauth-server.mjs", issuer.URL, site.URL+"/mcp", "jwt").Start(t).WaitForLog(t, "listening")
+	page := guide(strings.NewReplacer(
+		"https://mcp.example.com", site.URL, "mcp.example.com", site.URL, "https://id.example.com", issuer.URL, "https://wiki.example.com", wiki.URL,
+		"scopes_supported mcp", "scopes_supported books:read",
+		"npx -y @modelcontextprotocol/server-filesystem", harness.NodeServer(t, "server-filesystem"), "/srv/docs", docs,
+	).Replace(pages(t)["docs/company-sso.md"]))
+	gate := page.start(t, site, "WIKI_SECRET="+sessionSecret)
+	harness.WantContains(t, page.follow(t, gate, "3."), issuer.URL)
+
+	// These two are in the team "search", and only the first is an engineer.
+	engineer, other := signInAs(t, "alice", site.URL+"/mcp"), signInAs(t, "bob", site.URL+"/mcp")
+	for token, isEngineer := range map[string]bool{engineer: true, other: false} {
+		listed := listedNames(t, gate.Send(t, listTools.Key(token)))
+		if !slices.Contains(listed, "wiki_browse") || !slices.Contains(listed, "files_read_text_file") || slices.Contains(listed, "files_write_file") != isEngineer {
+			t.Errorf("listed %q; is an engineer: %t", listed, isEngineer)
+		}
+	}
+	path := harness.Quote(filepath.Join(docs, "plan.txt"))
+	write := harness.Modern.Call("files_write_file", `{"path":`+path+`,"content":"the plan"}`)
+	gate.Send(t, write.Key(other)).WantRefusal(t, http.StatusForbidden, "forbidden")
+	gate.Send(t, write.Key(engineer)).WantOK(t)
+	wantToolText(t, gate, harness.Modern.Call("files_read_text_file", `{"path":`+path+`}`).Key(other), "the plan")
+	browse := harness.Modern.Call("wiki_browse", "{}")
+	wantToolText(t, gate, browse.Key(other), "browse")
+	harness.WantHeader(t, wiki.Last(t).Header, "Authorization", "Bearer "+sessionSecret)
+
+	harness.WantContains(t, page.follow(t, gate, "5."), "search,files_write_file,1,", "search,wiki_browse,1,")
+
+	// Three calls have run, in two tiers. With a budget of four, the team's key has the last one.
+	gate.CLI(t, "accounts", "set", "search", "--quota", "4/month").WantSuccess(t)
+	gate.Spend(t, 1, browse.Key(gate.CreateKey(t, "--account", "search", "--tier", "staff").Secret))
+	gate.Send(t, browse.Key(engineer)).WantRefusal(t, http.StatusTooManyRequests, "quota_exhausted")
+}
