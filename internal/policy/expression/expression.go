@@ -52,6 +52,8 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Variable(accountVariable, cel.StringType), cel.Variable(tierVariable, cel.StringType),
 		cel.Variable(scopesVariable, cel.ListType(cel.StringType)), cel.Variable(claimsVariable, object),
 		cel.CrossTypeNumericComparisons(true), cel.ASTValidators(cel.ValidateRegexLiterals()),
+		// Otherwise has(args.options.force) is false for a string, which some servers parse as JSON.
+		cel.EnableErrorOnBadPresenceTest(true),
 	)
 })
 
