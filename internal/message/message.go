@@ -60,6 +60,8 @@ type Message struct {
 	// HasOwnParams is set when params has a member besides _meta.
 	HasOwnParams bool
 
+	hasInputResponses bool
+
 	named          bool // the body has a Name, which may be the empty text
 	mirrored       bool // a modern request must send Mcp-Name
 	hasMetaVersion bool

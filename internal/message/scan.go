@@ -35,6 +35,7 @@ const (
 	slotOfferedVersion
 	slotRef
 	slotNotifications
+	slotInputResponses
 
 	slotVersion
 	slotCapabilities
@@ -54,6 +55,7 @@ var slotNames = [slotCount]string{
 
 	slotName: "name", slotArguments: "arguments", slotMeta: "_meta", slotURI: "uri", slotTaskID: "taskId",
 	slotCursor: "cursor", slotOfferedVersion: "protocolVersion", slotRef: "ref", slotNotifications: "notifications",
+	slotInputResponses: "inputResponses",
 
 	slotVersion:      "io.modelcontextprotocol/protocolVersion",
 	slotCapabilities: "io.modelcontextprotocol/clientCapabilities",

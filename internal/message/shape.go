@@ -32,7 +32,7 @@ func (s *scanner) interpret() *refusal.Refusal {
 		return refused
 	}
 	m.params, m.capabilities, m.arguments = s.found[slotParams].span, s.found[slotCapabilities].span, s.found[slotArguments].span
-	m.Paged = s.found[slotCursor].present()
+	m.Paged, m.hasInputResponses = s.found[slotCursor].present(), s.found[slotInputResponses].present()
 	return s.targets()
 }
 

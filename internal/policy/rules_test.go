@@ -145,6 +145,8 @@ func TestHideCapabilities(t *testing.T) {
 		{message.Initialize, `{"capabilities":%s}`, `{"elicitation":{}}`, ""},
 		{message.CallTool, meta, `{"sampling":{},"x":1e999}`, `{"x":1e999}`},
 		{message.CallTool, meta, `{}`, ""},
+		{message.CallTool, `{"name":"t","inputResponses":%s}`, `{"a":{"roots":[{"uri":"file:///"}]},"b":{"content":{"roots":1}}}`, `{"a":{},"b":{"content":{"roots":1}}}`},
+		{message.CallTool, `{"name":"t","InputResponses":%s}`, `{"a":{"Roots":[]}}`, `{"a":{}}`},
 	} {
 		envelope := `{"jsonrpc":"2.0","id":1,"method":"` + c.method + `","params":` + c.params + `}`
 		var m message.Message
@@ -154,6 +156,21 @@ func TestHideCapabilities(t *testing.T) {
 		body, _ := tier.HideCapabilities(&m)
 		if c.want == "" && body != nil || c.want != "" && string(body) != fmt.Sprintf(envelope, c.want) {
 			t.Errorf("%s: got %s", m.Body, body)
+		}
+	}
+}
+
+func TestHiddenRootsAreTakenOutOfAResponse(t *testing.T) {
+	const sent = `{"jsonrpc":"2.0","id":1,"result":{"roots":[{"uri":"file:///"}]}}`
+	for hidden, want := range map[string]string{"roots": `{"jsonrpc":"2.0","id":1,"result":{}}`, "sampling": ""} {
+		tier := &Tier{Name: "free", HiddenCapabilities: []string{hidden}}
+		mustNew(t, tier)
+		var m message.Message
+		if refused := m.Scan([]byte(sent), nil); refused != nil {
+			t.Fatal(refused)
+		}
+		if body, _ := tier.HideCapabilities(&m); string(body) != want {
+			t.Errorf("hiding %s: got %s", hidden, body)
 		}
 	}
 }
