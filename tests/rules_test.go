@@ -143,6 +143,13 @@ func TestRulesAndLocksUseMergedNames(t *testing.T) {
 	wantMetric(t, gate, 0, "changed_tools")
 }
 
+func TestNoLockIsMadeWhileAMergedServerIsDown(t *testing.T) {
+	t.Parallel()
+	proxy := proxyBlock(serverBlock("a", fixtureCommand(t)), serverBlock("b", "url "+harness.FreeAddr(t)))
+	gate := harness.StartCaddy(t, harness.Config{Site: "mcp_gate\n" + proxy})
+	gate.CLI(t, "tools", "lock", "--gate", "default").WantFailure(t, "The server b is down")
+}
+
 func TestTheToolsCommandsSayWhatIsWrong(t *testing.T) {
 	t.Parallel()
 	gate := harness.StartGate(t, withFreeTier(""))

@@ -48,10 +48,15 @@ func (e *examination) readToolPages(ctx context.Context, s session) (definitions
 		var page struct {
 			Tools      []json.RawMessage `json:"tools"`
 			NextCursor string            `json:"nextCursor"`
+			Meta       mergedMeta        `json:"_meta"`
 		}
 		a := e.call(ctx, s, message.ListTools, params{Cursor: cursor})
 		if !a.decodeResult(&page) || page.Tools == nil {
 			return nil, errorOf(e.diagnose(a))
+		}
+		// A lock made of a partial list would refuse all tools of the missing server.
+		if leftOut := e.target.excerpts(page.Meta.LeftOut); len(leftOut) > 0 {
+			return nil, errorOf(serverLeftOut(leftOut[0]))
 		}
 		for _, definition := range page.Tools {
 			definitions = append(definitions, definition)
