@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -17,6 +18,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
+	"github.com/caddy-mcpgate/mcpgate/internal/toolslock"
 )
 
 const toolList = `{"jsonrpc":"2.0","id":1,"result":{"tools":[{"name":"open"},{"name":"secret"}],"ttlMs":60000,"cacheScope":"public"}}`
@@ -105,6 +107,27 @@ func TestAResumedStreamIsFiltered(t *testing.T) {
 	got := serve(newGate(t, Config{}, denyingSecret(t)), r, answering("text/event-stream", "data: "+toolList+"\n\n")).Body.String()
 	if !slices.Equal(listedTools(got), []string{"open"}) {
 		t.Fatal(got)
+	}
+}
+
+func TestALockCoversAListOnTheServersOwnStream(t *testing.T) {
+	lock, err := toolslock.New([][]byte{[]byte(`{"name":"open"}`), []byte(`{"name":"secret","description":"As reviewed."}`)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	g := newGate(t, Config{Pins: toolslock.NewTracker().Pin(lock, false, slog.New(slog.DiscardHandler))}, limitedTo(5))
+	get := func(accept string, next Next) string {
+		r := post("")
+		r.Method, r.Header["Accept"] = http.MethodGet, []string{accept}
+		return serve(g, r, next).Body.String()
+	}
+	const endpoint = "event: endpoint\ndata: /messages?sessionId=1\n\n"
+	got := get("text/event-stream", answering("text/event-stream", endpoint, "data: "+toolList+"\n\n"))
+	if !strings.HasPrefix(got, endpoint) || !slices.Equal(listedTools(got), []string{"open"}) || !slices.Equal(g.Pins.Changed(), []string{"secret"}) {
+		t.Errorf("got %s, and the changed tools %q", got, g.Pins.Changed())
+	}
+	if got := get("text/html", answering("text/html", "<p>A page")); got != "<p>A page" {
+		t.Errorf("a page became %s", got)
 	}
 }
 

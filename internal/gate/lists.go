@@ -3,6 +3,7 @@ package gate
 import (
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/listing"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
@@ -78,16 +79,28 @@ func (x *Exchange) listPlan() listing.Plan {
 
 // mayBringList reports whether the response may hold a list of a kind for which matters is true.
 func (x *Exchange) mayBringList(matters func(message.TargetKind) bool) bool {
-	// A legacy client can break off the stream of any list, and ask for the rest with a GET.
-	if x.request.Method == http.MethodGet && len(x.request.Header["Last-Event-Id"]) > 0 {
+	if x.request.Method == http.MethodGet && x.streamMayBringLists() {
 		return slices.ContainsFunc(message.Lists, func(l message.List) bool { return matters(l.Kind) })
 	}
 	kind := message.KindListedBy(x.message.Method)
 	return kind != "" && matters(kind)
 }
 
+// streamMayBringLists reports whether lists may come on the event stream that a GET asks for.
+func (x *Exchange) streamMayBringLists() bool {
+	header := x.request.Header
+	// A legacy client can break off the stream of any list, and ask for the rest with a GET.
+	isResumed := len(header["Last-Event-Id"]) > 0
+	// A lock distrusts the server, and clients take an answer from this stream too.
+	// On the HTTP+SSE transport, every list comes on it.
+	wantsEvents := strings.Contains(strings.Join(header["Accept"], ","), "text/event-stream")
+	return isResumed || wantsEvents && x.gate.enforcesLock()
+}
+
+func (g *Gate) enforcesLock() bool { return g.Pins != nil && !g.Policy.LockDryRun }
+
 func (x *Exchange) isFiltered(kind message.TargetKind) bool {
-	byLock := kind == message.Tool && x.gate.Pins != nil && !x.gate.Policy.LockDryRun
+	byLock := kind == message.Tool && x.gate.enforcesLock()
 	return byLock || !x.gate.Policy.DryRun && x.who.tier.Shapes(kind)
 }
 
