@@ -36,6 +36,7 @@ func parseOpenITI(source string) (*Book, error) {
 		r.addParagraph(p)
 	}
 	r.pages = numberPages(r.marks, r.headings, r.items, len(r.text))
+	r.dropHighlights()
 	r.attachNotes(readEndnotes(endnotes))
 	return r.finish(parseHeader(header))
 }
@@ -135,19 +136,28 @@ func (r *openITIReader) addParagraph(p paragraph) {
 
 var chapterWords = []string{"كتاب", "باب", "فصل"}
 
-// levelOf corrects the level of a chapter that was tagged as an entry, as a numbered
-// chapter often is. It gets the level of the last chapter that began with the same word.
-func (r *openITIReader) levelOf(heading string, level int) int {
+// chapterWord returns the one of chapterWords with which a heading starts after any number, or "".
+func chapterWord(heading string) string {
 	const enough = 30 // characters, to reach the first word after a number
 	words := arabic.Fold(heading[:arabic.Advance(heading, 0, enough)])
 	first := slices.IndexFunc(words, arabic.HasLetter)
 	if first < 0 || !slices.Contains(chapterWords, words[first]) {
+		return ""
+	}
+	return words[first]
+}
+
+// levelOf corrects the level of a chapter that was tagged as an entry, as a numbered
+// chapter often is. It gets the level of the last chapter that began with the same word.
+func (r *openITIReader) levelOf(heading string, level int) int {
+	word := chapterWord(heading)
+	if word == "" {
 		return level
 	}
 	if level == entryLevel {
-		return cmp.Or(r.chapterLevels[words[first]], deepestChapter)
+		return cmp.Or(r.chapterLevels[word], deepestChapter)
 	}
-	r.chapterLevels[words[first]] = level
+	r.chapterLevels[word] = level
 	return level
 }
 

@@ -14,7 +14,8 @@ var inlineTag = regexp.MustCompile(`^(?:` + strings.Join([]string{
 	`Page(Beg|End)?V(\d[\dA-Z]*?)P(\d+)[ABab]?`,
 	`(ms[A-Z]?\d+|Milestone\d+)`,
 	`(</?[a-zA-Z][^<>]{0,200}>)`,
-	`@[A-Z]+@?\d*`, // quotations and named entities: @QB@, @QUR@029, @YD676
+	`PageVW\d+P\d+[AB]?`, // a leaf of one of the manuscripts that an edition compares
+	`@[A-Z]+@?\d*`,       // quotations and named entities: @QB@, @QUR@029, @YD676
 	`%~%`,
 	`\$[A-Z_]+\$`,
 	`(?:AUTO|ENDNOTES)\b`,

@@ -85,6 +85,7 @@ var openITIBodies = []struct {
 		[]Page{{Body: "قال: أ ب ج ود ه و ز"}}, nil},
 	{"what converters leave", "# أ\n# @ب@ ج\n### |EDITOR|\n# a@example.com",
 		[]Page{{Body: "أ\nب ج\na@example.com"}}, nil},
+	{"leaves of manuscripts are not pages", "# أ PageVW0P085A ب PageVW12P003 ج", []Page{{Body: "أ ب ج"}}, nil},
 	{"what only looks like markup", "# items12 و 5% و 3 < 4 > 2 AUTOMATIC <قال>",
 		[]Page{{Body: "items12 و 5% و 3 < 4 > 2 AUTOMATIC <قال>"}}, nil},
 }
