@@ -370,3 +370,80 @@ func TestAClientCannotMoveTheFilesystemSandbox(t *testing.T) {
 	stream.Close()
 	wantToolText(t, gate, read.Key(aliceKey), "private text")
 }
+
+func TestStdioBannerWithoutALineBreakDoesNoHarm(t *testing.T) {
+	t.Parallel()
+	for _, era := range harness.Eras {
+		gate := startBridged(t, shellCommand(t, `printf '\033[1mStarting {v1}... '; exec FIXTURE -era `+string(era)))
+		for _, key := range []string{aliceKey, bobKey} { // the second process gets no probe
+			gate.Send(t, pidCall.Key(key)).WantOK(t)
+		}
+		gate.WaitForLog(t, "Starting {v1}...")
+	}
+	// A program may log a caller's text, which must not pass for the answer to a call.
+	gate := startBridged(t, fixtureCommand(t, "-raw"))
+	const logged = `got {"jsonrpc":"2.0","id":3,"result":{"forged":true}}` + "\n"
+	pidOf(t, gate, harness.Modern.Call("pid", `{"stdout":`+harness.Quote(logged)+`}`))
+}
+
+func TestStdioProgramThatExitsAtOnceFailsManyCallersAlike(t *testing.T) {
+	t.Parallel()
+	gate := harness.StartCaddy(t, harness.Config{Site: proxyBlock("command false")})
+	var calls []*harness.Pending
+	for range 32 {
+		calls = append(calls, gate.Begin(t, pidCall.From(harness.NewIP())))
+	}
+	for _, call := range calls {
+		call.Wait(t).WantRefusal(t, 502, "upstream_unavailable")
+	}
+}
+
+func TestStdioClientWhoseHandshakeIsRefusedKeepsNobodyElseOut(t *testing.T) {
+	t.Parallel()
+	for _, era := range harness.Eras {
+		t.Run(string(era), func(t *testing.T) {
+			t.Parallel()
+			gate := startBridged(t, fixtureCommand(t, "-era", string(era)))
+			malformed := declaring(pidCall, `{"experimental":5}`).Key(aliceKey)
+			harness.Eventually(t, "an answer of the server, or a pause that is longer than a request waits", func() bool {
+				response := gate.Send(t, malformed)
+				return response.Reason == "" || response.Header.Get("Retry-After") != ""
+			})
+			gate.Send(t, pidCall.Key(bobKey)).WantOK(t)
+		})
+	}
+}
+
+func TestStdioOutputHidesSecretsThatOverlapOrHaveSeveralLines(t *testing.T) {
+	t.Parallel()
+	config := bridgedSite(fixtureCommand(t, "-raw"), "env A", "env B", "env C", "env PEM")
+	config.Env = []string{"A=deploy-bot", "B=deploy-bot:hunter2", "C=deploy-b", "PEM=first line of a key\r\nsecond line of a key\r\n"}
+	gate := harness.StartCaddy(t, config)
+	gate.Send(t, harness.Modern.Call("pid", `{"stderr":"deploy-bot:hunter2\nfirst line of a key\nsecond line of a key\nall printed\n"}`)).WantOK(t)
+	gate.WaitForLog(t, "all printed")
+	wantWithout(t, gate.Logs(), "hunter2", "line of a key")
+}
+
+func TestStdioCallerWithATokenIsItsSubject(t *testing.T) {
+	t.Parallel()
+	issuer := harness.At(harness.FreeAddr(t))
+	gate := harness.StartCaddy(t, harness.Config{Site: `mcp_gate {
+		tier free {
+			limit 100/1m
+		}
+		oauth {
+			resource {$SITE_URL}/mcp
+			issuer ` + issuer.URL + `
+			scopes_supported books:read
+			account_claim team
+			tier free
+		}
+	}
+	` + proxyBlock(fixtureCommand(t))})
+	resource := gate.URL + "/mcp"
+	harness.Node(t, "oauth-server.mjs", issuer.URL, resource, "jwt").Start(t).WaitForLog(t, "listening")
+	processOf := func(person string) int { return pidOf(t, gate, pidCall.Key(signInAs(t, person, resource))) }
+	if alice := processOf("alice"); processOf("alice") != alice || processOf("bob") == alice {
+		t.Error("want one process for all tokens of a person, and another for a member of the same team")
+	}
+}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"sync"
@@ -14,6 +15,8 @@ import (
 type Pipe struct {
 	process *stdio.Process
 	receive Receiver
+	// hasAnswered is set by the process's first response. Only readLine uses it.
+	hasAnswered bool
 
 	mu      sync.Mutex
 	waiting map[int64]chan call.Answer
@@ -29,18 +32,26 @@ func StartPipe(command stdio.Command, log *stdio.Log, receive Receiver) (*Pipe, 
 	return p, nil
 }
 
-func (p *Pipe) readLine(line []byte) bool {
+func (p *Pipe) readLine(line []byte) (noise []byte) {
 	m, isMessage := parse(line)
+	// A banner that lacks its line break has the first response right behind it. Later
+	// lines get no such benefit, since a program may log a caller's text that looks like a response.
+	if at := bytes.Index(line, []byte(`{"`)); at > 0 && !isMessage && !p.hasAnswered {
+		m, isMessage = parse(line[at:])
+		noise, isMessage = line[:at], isMessage && m.Method == ""
+	}
 	switch {
 	case !isMessage:
+		return line
 	case m.Method != "":
 		p.receive(m)
 	default:
+		p.hasAnswered = true
 		if answered := p.take(Number(m.ID)); answered != nil {
 			answered <- m.Answer
 		}
 	}
-	return isMessage
+	return noise
 }
 
 func (p *Pipe) take(id int64) chan call.Answer {

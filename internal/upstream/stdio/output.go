@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,10 +41,17 @@ type Log struct {
 // NewLog returns a Log that writes to the logger in force, which a reload may replace.
 // It hides the values of the command's variables, since programs often print their settings.
 func NewLog(command Command, logger func() *slog.Logger) *Log {
-	var pairs []string
+	var secrets, pairs []string
 	for _, value := range command.Env {
-		if len(value) >= shortestSecret {
-			pairs = append(pairs, value, "[hidden]")
+		for line := range strings.Lines(value) { // output is logged a line at a time
+			secrets = append(secrets, strings.TrimSpace(line))
+		}
+	}
+	// The first that matches is replaced, and a short one may be the beginning of a long one.
+	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
+	for _, secret := range secrets {
+		if len(secret) >= shortestSecret {
+			pairs = append(pairs, secret, "[hidden]")
 		}
 	}
 	return &Log{logger: logger, limiter: rate.NewLimiter(logLinesPerSecond, logBurst), secrets: strings.NewReplacer(pairs...)}
@@ -107,7 +115,7 @@ func (o *output) readErrors(stderr io.Reader) {
 }
 
 // readMessages returns nil when the output ends, and an error when it breaks a bound.
-func (o *output) readMessages(stdout io.Reader, receive func([]byte) bool) error {
+func (o *output) readMessages(stdout io.Reader, receive Receiver) error {
 	reader := bufio.NewReaderSize(stdout, 64<<10)
 	var line []byte
 	for sinceMessage := 0; ; {
@@ -120,11 +128,11 @@ func (o *output) readMessages(stdout io.Reader, receive func([]byte) bool) error
 			continue
 		}
 		text := bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
-		if bytes.HasPrefix(text, []byte("{")) && receive(text) {
+		noise := receive(text)
+		if len(noise) < len(text) {
 			sinceMessage = 0
-		} else {
-			o.note("stdout", text)
 		}
+		o.note("stdout", noise)
 		switch {
 		case err != nil:
 			return nil

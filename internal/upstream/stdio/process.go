@@ -49,10 +49,12 @@ type write struct {
 	done chan error
 }
 
-// Start runs the command. It calls receive, from one goroutine, with each line
-// of output that may be a message, and receive reports whether it was one. All
-// other output goes to the log. The caller must call [Process.Stop] in the end.
-func Start(command Command, log *Log, receive func(line []byte) bool) (*Process, error) {
+// Receiver is called, from one goroutine, with each line of standard output.
+// It returns the part that is no message, which goes to the log.
+type Receiver func(line []byte) (noise []byte)
+
+// Start runs the command. The caller must call [Process.Stop] in the end.
+func Start(command Command, log *Log, receive Receiver) (*Process, error) {
 	path, err := command.Locate()
 	if err != nil {
 		return nil, err
@@ -109,7 +111,7 @@ func (p *Process) run(started chan<- error) {
 }
 
 // watch reads the output, and ends the process's context when no more can come.
-func (p *Process) watch(stdout, stderr *os.File, receive func([]byte) bool) {
+func (p *Process) watch(stdout, stderr *os.File, receive Receiver) {
 	stdoutDone, stderrDone := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(stderrDone)

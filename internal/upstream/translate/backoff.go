@@ -21,11 +21,10 @@ const (
 	forgetAfter = 2 * longestPause
 )
 
-// everyCaller is the key for failures to start. A crash counts only against the
-// caller whose process it was, so that a caller who can crash the program keeps nobody else from it.
-const everyCaller = ""
-
 // backoff spaces out the starts of a program that keeps failing. The zero backoff is ready to use.
+//
+// A failure counts only against the caller whose process it was. A caller may be able to crash
+// the program, or to fail its handshake with malformed capabilities, and must keep nobody else from it.
 type backoff struct {
 	mu       sync.Mutex
 	failures map[string]failures
@@ -51,26 +50,13 @@ func (b *backoff) failed(key string, cause error) {
 		b.failures = map[string]failures{}
 	}
 	maps.DeleteFunc(b.failures, func(_ string, f failures) bool { return time.Since(f.latest) > forgetAfter })
-	// Processes that were started together fail together, which counts once.
-	if f := b.failures[key]; f.left() <= 0 {
-		b.failures[key] = failures{f.count + 1, time.Now(), cause}
-	}
-}
-
-func (b *backoff) started() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	delete(b.failures, everyCaller)
+	b.failures[key] = failures{b.failures[key].count + 1, time.Now(), cause}
 }
 
 func (b *backoff) of(key string) failures {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	own, common := b.failures[key], b.failures[everyCaller]
-	if own.left() > common.left() {
-		return own
-	}
-	return common
+	return b.failures[key]
 }
 
 // admit fails while the next start is further off than a request should wait.

@@ -28,18 +28,3 @@ func TestBackoffDoublesUpToItsBoundAndIsForgotten(t *testing.T) {
 		}
 	})
 }
-
-func TestProcessesThatFailToStartTogetherDelayEveryoneALittle(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var b backoff
-		for range 32 {
-			b.failed(everyCaller, errors.New("no config file"))
-		}
-		if left := b.of("anyone").left(); left != firstPause {
-			t.Errorf("the pause is %s", left)
-		}
-		if b.started(); b.of("anyone").left() > 0 {
-			t.Error("the pause outlasts a start that worked")
-		}
-	})
-}

@@ -33,20 +33,22 @@ type startError struct{ error }
 
 func (e *startError) Unwrap() error { return e.error }
 
-// errStartAgain asks for a new process, now that the program's era is known.
-var errStartAgain = errors.New("the probe has spoilt the process")
+// startAgain asks for a new process, which is to be greeted in this era. It does not go
+// through Server.era, which another caller's start may change in the meantime.
+type startAgain struct{ era int32 }
+
+func (startAgain) Error() string { return "the probe has spoilt the process" }
 
 // open makes a caller's connection. The context is the pool's, and outlasts the request.
 func (s *Server) open(ctx context.Context, key string, r *call.Request) (*conn, error) {
 	s.backoff.wait(ctx, key)
 	starting, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	c, err := s.start(starting, r)
-	if errors.Is(err, errStartAgain) {
-		c, err = s.start(starting, r)
+	c, err := s.start(starting, r, s.era.Load())
+	if again, isAsked := errors.AsType[startAgain](err); isAsked {
+		c, err = s.start(starting, r, again.era)
 	}
 	if err == nil {
-		s.backoff.started()
 		c.stopWatching = context.AfterFunc(c.Ended(), func() { s.noteEnd(key, c) })
 		return c, nil
 	}
@@ -59,7 +61,7 @@ func (s *Server) open(ctx context.Context, key string, r *call.Request) (*conn, 
 		s.era.Store(unknownEra)
 	}
 	if s.config.HTTP == nil && s.CheckProgram() == nil { // looking for a missing program again costs nothing
-		s.backoff.failed(everyCaller, failure.Cause)
+		s.backoff.failed(key, failure.Cause)
 	}
 	s.health.failed(failure.Cause)
 	return nil, admission.Unreachable(&startError{failure.Cause}) // whatever was sent, the client's request was not
@@ -79,7 +81,7 @@ func (s *Server) noteEnd(key string, c *conn) {
 	}
 }
 
-func (s *Server) start(ctx context.Context, r *call.Request) (*conn, error) {
+func (s *Server) start(ctx context.Context, r *call.Request, era int32) (*conn, error) {
 	c := s.newConn()
 	var err error
 	lastWords := func() string { return "" }
@@ -94,7 +96,7 @@ func (s *Server) start(ctx context.Context, r *call.Request) (*conn, error) {
 		}
 		c.link, lastWords = pipe, pipe.LastWords
 		close(c.linked)
-		err = s.greetProcess(ctx, c, r)
+		err = c.greetProcess(ctx, r, era)
 	}
 	if err == nil {
 		return c, nil
@@ -116,8 +118,7 @@ type outcome struct {
 
 // greetProcess finds a new process's era, and completes the handshake of that era:
 // https://modelcontextprotocol.io/specification/2026-07-28/basic/transports/stdio#backward-compatibility
-func (s *Server) greetProcess(ctx context.Context, c *conn, r *call.Request) error {
-	era := s.era.Load()
+func (c *conn) greetProcess(ctx context.Context, r *call.Request, era int32) error {
 	if era == legacyEra {
 		return c.initialize(ctx, r)
 	}
@@ -136,8 +137,7 @@ func (s *Server) greetProcess(ctx context.Context, c *conn, r *call.Request) err
 	case probe := <-probed:
 		switch {
 		case probe.err != nil && era == unknownEra && ctx.Err() == nil:
-			s.era.Store(legacyEra) // some legacy servers exit on a method that they do not know
-			return errStartAgain
+			return startAgain{legacyEra} // some legacy servers exit on a method that they do not know
 		case probe.err != nil:
 			return probe.err
 		case isModern(probe.answer):
@@ -158,11 +158,9 @@ func (s *Server) greetProcess(ctx context.Context, c *conn, r *call.Request) err
 	case isModern(probe.answer) && err != nil && c.Ended().Err() == nil:
 		return c.adopt(probe.answer)
 	case isModern(probe.answer):
-		s.era.Store(modernEra) // it speaks both, and this process has now begun the older
-		return errStartAgain
+		return startAgain{modernEra} // it speaks both, and this process has now begun the older
 	case probe.err != nil && ctx.Err() == nil:
-		s.era.Store(legacyEra)
-		return errStartAgain
+		return startAgain{legacyEra}
 	}
 	return err
 }
@@ -212,8 +210,12 @@ func (s *Server) probeHTTP(ctx context.Context, r *call.Request, patient bool) (
 	return false, nil
 }
 
+// discover says nothing of the client. The answer decides the era for every caller,
+// and a modern server would refuse one client's malformed capabilities as a legacy one refuses the method.
 func (c *conn) discover(ctx context.Context, r *call.Request) (call.Answer, error) {
-	return c.exchange(ctx, c.newFlight(r.Aside(message.Discover, nil), true))
+	probe := r.Aside(message.Discover, nil)
+	probe.Client = call.Client{Info: call.OwnInfo}
+	return c.exchange(ctx, c.newFlight(probe, true))
 }
 
 // adopt takes a process as modern.
