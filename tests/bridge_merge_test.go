@@ -278,3 +278,15 @@ func TestExampleOneURL(t *testing.T) {
 		}
 	})
 }
+
+func TestTheOnlyServerBlockMayAskAClientToSignIn(t *testing.T) {
+	t.Parallel()
+	upstream := scripted{http.MethodPost: func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("WWW-Authenticate", "Bearer realm=wiki")
+		w.WriteHeader(http.StatusUnauthorized)
+	}}.start(t)
+	gate := harness.StartCaddy(t, harness.Config{Site: proxyBlock(serverBlock("wiki", "url "+upstream.Addr))})
+	for _, r := range []harness.Request{initialize, modernToolList, harness.Modern.Call("wiki_a", "")} {
+		gate.Send(t, r).WantStatus(t, 401).WantHeader(t, "WWW-Authenticate", "Bearer realm=wiki")
+	}
+}

@@ -167,6 +167,10 @@ func leaveOut[T any](ctx context.Context, s *Server, method string, replies []re
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
+	// The only server gets the client's own credential, so its challenge is meant for the client.
+	if rejection, isRejection := errors.AsType[*call.Rejection](replies[0].err); isRejection && len(replies) == 1 && rejection.RefusesCaller() {
+		return nil, rejection
+	}
 	var causes []string
 	for _, r := range replies {
 		if r.err != nil {
