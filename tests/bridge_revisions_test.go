@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -416,4 +417,81 @@ func TestResourceUpdatesReachOnlyTheirSubscribers(t *testing.T) {
 		harness.WantContains(t, update, "notifications/resources/updated", common)
 		wantWithout(t, update, "subscriptionId")
 	})
+}
+
+func TestARequestIsSentAgainOnlyIfItsSessionHasLapsed(t *testing.T) {
+	t.Parallel()
+	const answer = `{"jsonrpc":"2.0","id":2,"error":{"code":%d,"message":%q}}` // 2 follows initialize
+	for name, c := range map[string]struct {
+		status    int
+		body      string
+		wantCalls int
+	}{
+		"the specification's 404":   {404, "", 2},
+		"the Python SDK's text":     {400, "Bad Request: No valid session ID provided", 2},
+		"an error without JSON-RPC": {400, `{"error":"Invalid session"}`, 2},
+		"an unknown method":         {400, `JSON RPC not handled: "sessions/list" unsupported`, 1},
+		"an error with the id":      {400, fmt.Sprintf(answer, -32000, "Bad Request: No valid session ID provided"), 2},
+		"a tool's own failure":      {400, fmt.Sprintf(answer, -32000, "Paid, but the browser session crashed"), 1},
+		"a missing resource":        {404, fmt.Sprintf(answer, -32002, "Resource not found"), 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var refused atomic.Bool
+			upstream := scripted{"initialize": answerInitialize, "tools/call": func(w http.ResponseWriter, r *http.Request) {
+				if refused.CompareAndSwap(false, true) {
+					http.Error(w, c.body, c.status)
+					return
+				}
+				answerDone(w, r)
+			}}.start(t)
+			response := startBridged(t, "url "+upstream.Addr, "translate").Send(t, pidCall)
+			if calls := countBodies(upstream, "tools/call"); calls != c.wantCalls || (response.Result != nil) != (calls == 2) {
+				t.Errorf("after %d calls the client got %s", calls, response)
+			}
+		})
+	}
+}
+
+func TestACallWhoseProcessDiesDuringAQuestionFailsAtOnce(t *testing.T) {
+	t.Parallel()
+	for _, era := range harness.Eras {
+		gate := startBridged(t, fixtureCommand(t, "-era", string(era)))
+		session := legacySession(t, gate, aliceKey, `{"elicitation":{}}`)
+		process, err := os.FindProcess(pidOf(t, gate, pidCall.Key(aliceKey)))
+		harness.Must(t, err)
+		stream := gate.Open(t, session(callWithText(harness.Legacy, "ask", "who?")))
+		harness.WantContains(t, stream.Next(t), "elicitation/create")
+		harness.Must(t, process.Kill())
+		harness.WantContains(t, strings.Join(stream.WaitForEnd(t), ""), "upstream_unavailable", "may have run")
+	}
+}
+
+func TestACallThatFailsInALaterRoundMayHaveRun(t *testing.T) {
+	t.Parallel()
+	at := harness.At(harness.FreeAddr(t))
+	server := harness.StartFixture(t, at, harness.Modern)
+	gate := startBridged(t, "url "+at.Addr, "translate")
+	session := legacySession(t, gate, aliceKey, `{"elicitation":{}}`)
+	stream := gate.Open(t, session(callWithText(harness.Legacy, "ask", "who?")))
+	question := stream.Next(t)
+	server.Kill(t)
+	gate.Send(t, session(replyTo(t, question, `{"action":"decline"}`))).WantStatus(t, 202)
+	harness.WantContains(t, stream.Next(t), "upstream_unavailable", "may have run")
+}
+
+func TestAHostedClientsSessionWorksFromEveryAddressOfItsTier(t *testing.T) {
+	t.Parallel()
+	one, other := harness.NewIP(), harness.NewIP()
+	tiers := fmt.Sprintf("tier vendor {\nnetworks %s/32 %s/32\nlimit 100/1m\n}\ntier anonymous {\nlimit 100/1m\n}\n", one, other)
+	gate := harness.StartCaddy(t, harness.Config{Site: "mcp_gate {\n" + tiers + "}\n" + proxyBlock(fixtureCommand(t))})
+	hello := harness.Legacy.Request("initialize", `{"protocolVersion":"2025-11-25","capabilities":{"elicitation":{}},"clientInfo":{"name":"hosted","version":"1"}}`)
+	id := gate.Send(t, hello.From(one)).WantOK(t).Header.Get("Mcp-Session-Id")
+	ask := callWithText(harness.Legacy, "ask", "who?").With("Mcp-Session-Id", id)
+
+	stream := gate.Open(t, ask.From(other))
+	reply := replyTo(t, stream.Next(t), `{"action":"accept","content":{"name":"Ada"}}`)
+	gate.Send(t, reply.With("Mcp-Session-Id", id).From(one)).WantStatus(t, 202)
+	harness.WantContains(t, stream.Next(t), "who? accept Ada")
+	gate.Send(t, ask.From(harness.NewIP())).WantRefusal(t, 404, "unknown_session")
 }

@@ -28,6 +28,9 @@ type Request struct {
 	CredentialForwarded bool
 	// GateHasOtherTiers is set when the gate has a tier besides the caller's.
 	GateHasOtherTiers bool
+	// SharesSessionsWithTier is set for a keyless caller of a tier with networks.
+	// A hosted client sends the requests of one session from many of its addresses.
+	SharesSessionsWithTier bool
 }
 
 // Caller is who sent a request.

@@ -87,6 +87,8 @@ func (x *Exchange) describe(m *message.Message) *admission.Request {
 		Caller:              admission.Caller{ID: x.callerID(), Tier: who.tier.Name, Address: who.from},
 		CredentialForwarded: x.gate.Passthrough != nil && len(x.request.Header["Authorization"]) > 0,
 		GateHasOtherTiers:   len(x.gate.Policy.Tiers) > 1,
+
+		SharesSessionsWithTier: x.sharesSessionsWithTier(),
 	}
 	if who.caller != nil {
 		described.Caller.Account, described.Caller.KeyID, described.Caller.Scopes = who.caller.Account, who.caller.KeyID, who.caller.Scopes

@@ -94,14 +94,17 @@ func (x *exchange) read(r *http.Request, body []byte) *refusal.Refusal {
 		return refused
 	}
 	m := x.message
-	hasStreams := !m.Modern && r.Header.Get(call.SessionHeader) != ""
-	if r.Method != http.MethodPost && (!hasStreams || r.Method != http.MethodGet && r.Method != http.MethodDelete) {
+	hasSession := !m.Modern && r.Header.Get(call.SessionHeader) != ""
+	if r.Method != http.MethodPost && (!hasSession || r.Method != http.MethodGet && r.Method != http.MethodDelete) {
 		return refusal.New(refusal.MethodNotAllowed, "This MCP endpoint takes each JSON-RPC message in a POST. GET and DELETE are for a legacy client with an Mcp-Session-Id.")
 	}
 	x.request = &call.Request{Method: m.Method, HTTP: x.forServers(r), Notify: func(string, message.Object) {}}
 	x.request.Caller = x.callerOf(r, admitted)
 	x.session.caller = x.request.Caller
 	x.session.caller.Credential = "" // a session outlasts a token
+	if admitted != nil && admitted.SharesSessionsWithTier && (hasSession || m.Method == message.Initialize) {
+		x.session.caller.ID = admitted.Gate + " tier " + admitted.Caller.Tier
+	}
 	if refused := x.readParams(); refused != nil || m.Modern || m.Method == message.Initialize {
 		return refused
 	}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -156,7 +158,7 @@ func (h *HTTP) readAnswer(response *http.Response, id int64) (call.Answer, error
 		return call.Answer{}, admission.Unanswered(ErrNoResponse)
 	case status/100 == 5 && (!answersUs || !isError):
 		return call.Answer{}, admission.Unanswered(fmt.Errorf("it answered with status %d", status))
-	case h.hasLapsed(status, m.Answer.Code(), m.Answer.Error):
+	case h.hasLapsed(status, m.Answer.Code(), isError && !answersUs, body):
 		h.end(ErrLapsed)
 		return call.Answer{}, admission.Unreachable(ErrLapsed)
 	case !isError:
@@ -166,15 +168,19 @@ func (h *HTTP) readAnswer(response *http.Response, id int64) (call.Answer, error
 	return m.Answer, nil
 }
 
-// hasLapsed accepts a 400 beside the specification's 404, because the TypeScript
-// SDK's examples answer an unknown session so, and many servers copy them.
-func (h *HTTP) hasLapsed(status, code int, complaint []byte) bool {
+var namesUnknownSession = regexp.MustCompile(`(?i)session[ _-]?id|session not found|(invalid|unknown|no valid) session`)
+
+// hasLapsed accepts a 400 beside the specification's 404, because the TypeScript SDK's
+// examples and older Python SDKs answer an unknown session so, the latter in plain text.
+// The request is then sent again. So only a JSON-RPC error without the request's id may put it in any
+// words: another may come from a tool that has run, or repeat the name of an unknown method.
+func (h *HTTP) hasLapsed(status, code int, isTransportError bool, body []byte) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.session == "" || code == call.CodeNoMethod || code == call.CodeInvalidParams {
+	if h.session == "" || slices.Contains([]int{call.CodeNoMethod, call.CodeInvalidParams, call.CodeNoResource}, code) {
 		return false // those codes are about the request, whatever the status
 	}
-	mentionsSession := bytes.Contains(bytes.ToLower(complaint), []byte("session"))
+	mentionsSession := namesUnknownSession.Match(body) || isTransportError && bytes.Contains(bytes.ToLower(body), []byte("session"))
 	return status == http.StatusNotFound || status == http.StatusBadRequest && mentionsSession
 }
 

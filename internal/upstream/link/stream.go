@@ -140,8 +140,11 @@ func (h *HTTP) Watch(receive Receiver) (tried <-chan struct{}) {
 					hasWorked = true
 					_ = s.read(response.Body) // however it ends, it is opened again
 				}
-				hasLapsed := hasWorked && h.refusesSession(response)
+				hasLapsed := hasWorked && h.refusesSession(response, s.lastID != "")
 				response.Body.Close()
+				if response.StatusCode/100 == 4 {
+					s.lastID = "" // the server may be unable to resume, and still give a new stream
+				}
 				if hasLapsed {
 					h.end(ErrLapsed)
 				}
@@ -158,10 +161,14 @@ func (h *HTTP) Watch(receive Receiver) (tried <-chan struct{}) {
 	return first.Done()
 }
 
-func (h *HTTP) refusesSession(response *http.Response) bool {
+// refusesSession reads the response to the GET of a stream that has worked before.
+func (h *HTTP) refusesSession(response *http.Response, wasResuming bool) bool {
 	if response.StatusCode/100 != 4 {
 		return false
 	}
+	if response.StatusCode == http.StatusMethodNotAllowed {
+		return !wasResuming // a modern server has taken the place of the one that had the session
+	}
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody))
-	return h.hasLapsed(response.StatusCode, 0, body)
+	return h.hasLapsed(response.StatusCode, 0, true, body)
 }

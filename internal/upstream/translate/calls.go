@@ -3,11 +3,14 @@ package translate
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/admission"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
 	"github.com/caddy-mcpgate/mcpgate/internal/upstream/call"
 )
@@ -162,8 +165,12 @@ func cannotAsk(method string) call.Answer {
 func (c *conn) callModernForLegacy(ctx context.Context, r *call.Request) (call.Answer, error) {
 	r = r.Without("inputResponses", "requestState")
 	round := r
-	for range maxRounds {
+	for done := range maxRounds {
 		answer, err := c.requestWithParamHeaders(ctx, round)
+		if failure, isFailure := errors.AsType[*admission.Failure](err); isFailure && done > 0 {
+			// The earlier rounds have run. The cause is not wrapped, so that nothing takes it for a reason to start over.
+			return call.Answer{}, admission.Unanswered(fmt.Errorf("in round %d of a call: %s", done+1, failure.Error()))
+		}
 		result := call.Object(answer.Result)
 		if err != nil || len(result) == 0 {
 			return answer, err
@@ -182,6 +189,9 @@ func (c *conn) callModernForLegacy(ctx context.Context, r *call.Request) (call.A
 			continue
 		}
 		responses, failed := c.askAll(ctx, r, questions)
+		if failed != nil && c.Ended().Err() != nil {
+			return call.Answer{}, admission.Unanswered(context.Cause(c.Ended()))
+		}
 		if failed != nil {
 			return *failed, ctx.Err()
 		}
@@ -192,6 +202,9 @@ func (c *conn) callModernForLegacy(ctx context.Context, r *call.Request) (call.A
 
 // askAll puts a modern server's questions to a legacy client, one at a time.
 func (c *conn) askAll(ctx context.Context, r *call.Request, questions message.Object) (responses message.Object, failed *call.Answer) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.Ended(), cancel)()
 	for _, entry := range questions {
 		question := call.Object(entry.Value)
 		method, params := call.Text(question, "method"), call.Object(question.Get("params"))
