@@ -71,9 +71,14 @@ func (v *Verifier) Recheck(held []Held) []Result {
 		}
 	}
 	v.rechecksMu.Lock()
-	for i, job := range jobs {
-		if outcomes[i] = job.finished(); outcomes[i] != nil {
-			delete(v.rechecks, held[i].key())
+	for i, h := range held {
+		if job := jobs[i]; job != nil {
+			outcomes[i] = job.finished()
+		}
+		// This holds for an answer from the cache too. A job that was left behind would
+		// be reported when the cached verdict ends, in the place of a new lookup.
+		if outcomes[i] != nil {
+			delete(v.rechecks, h.key())
 		}
 	}
 	now := v.config.Now()

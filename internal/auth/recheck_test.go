@@ -128,3 +128,22 @@ func TestALookupThatOutlastsARecheckIsReportedByTheNext(t *testing.T) {
 	want(t, f.changed(t, held).Denial.Kind, Suspended)
 	want(t, f.storage.reads.Load(), 2) // the key and its account, once
 }
+
+func TestASlowLookupIsNotReportedOnceItsVerdictHasEnded(t *testing.T) {
+	f := newFixture(t, Config{})
+	id, secret := f.issue()
+	held := []Held{f.open(secret)}
+	f.pass(maxCacheFor)
+	_, release := f.hold()
+	f.Recheck(held)
+	release()
+	<-f.rechecks[held[0].key()].done
+	f.Recheck(held) // The cache answers this one.
+
+	must(f.instance().Revoke(t.Context(), id))
+	f.pass(maxCacheFor)
+	f.storage.reads.Store(0)
+	f.Recheck(held)
+	until(t, func() bool { return f.storage.reads.Load() > 0 })
+	want(t, f.changed(t, held[0]).Denial.Kind, Revoked)
+}
