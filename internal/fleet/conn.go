@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// The waits after the timeout are counted in steps, each of which ends with a look
-	// at the socket. A process that is short of processor time takes longer over a
+	// The waits after the timeout are counted in steps, each of which reads from the
+	// socket again. A process that is short of processor time takes longer over a
 	// step, so it never gives up on an answer that has in fact arrived.
 	listenStep = 20 * time.Millisecond
 	// silentSteps is how long Redis has to show a sign of life: half a second.

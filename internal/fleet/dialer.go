@@ -1,10 +1,12 @@
 package fleet
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net"
 	"syscall"
 	"time"
@@ -15,9 +17,10 @@ const dialGrace = 800 * time.Millisecond
 
 // dialer opens the connections of one go-redis client.
 type dialer struct {
-	tls     *tls.Config // nil for plain TCP; ServerName is the URL's host
-	timeout time.Duration
-	watched bool // makes each connection a [watchedConn]
+	tls            *tls.Config // nil for plain TCP; ServerName is the URL's host
+	timeout        time.Duration
+	watched        bool // makes each connection a [watchedConn]
+	user, password string
 }
 
 // dial reports a failure when the connection is first used. If it were told at once,
@@ -62,8 +65,8 @@ func (d dialer) connect(ctx context.Context, address string) (net.Conn, error) {
 	return secureConn{secure, socket}, nil
 }
 
-// isAlive reports whether a server says anything at all on a new connection. It is
-// sent a script rather than a ping, which CLIENT PAUSE WRITE would let through.
+// isAlive reports whether a server gives any answer to a script on a new connection. A
+// ping would not do, nor a script without AUTH, since a paused server still answers those.
 func (d dialer) isAlive(ctx context.Context, address string) bool {
 	d.watched = false
 	conn, err := d.connect(ctx, address)
@@ -71,10 +74,9 @@ func (d dialer) isAlive(ctx context.Context, address string) bool {
 		return false
 	}
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if _, err = conn.Write([]byte("EVAL return 0\r\n")); err == nil {
-		_, err = conn.Read(make([]byte, 1))
-	}
-	return err == nil
+	_, err = fmt.Fprintf(conn, "*3\r\n$4\r\nAUTH\r\n$%d\r\n%s\r\n$%d\r\n%s\r\nEVAL return 0\r\n", len(d.user), d.user, len(d.password), d.password)
+	replies := bufio.NewScanner(conn)
+	return err == nil && replies.Scan() && replies.Scan() // each of the two is one line
 }
 
 // tlsFor accepts a certificate for the URL's host, or for the node's own address.

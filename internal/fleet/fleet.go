@@ -65,8 +65,8 @@ func New(o Options) (*Redis, error) {
 		return nil, fmt.Errorf("redis: %w", err)
 	}
 	r := &Redis{
-		forRequests:  newClient(*options, dialer{tls: options.TLSConfig, timeout: o.Timeout, watched: true}),
-		forOperators: newClient(*options, dialer{tls: options.TLSConfig, timeout: o.Timeout}),
+		forRequests:  newClient(*options, dialer{timeout: o.Timeout, watched: true}),
+		forOperators: newClient(*options, dialer{timeout: o.Timeout}),
 		prefix:       cmp.Or(o.Prefix, DefaultPrefix),
 		timeout:      o.Timeout,
 		log:          cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
@@ -79,6 +79,7 @@ func New(o Options) (*Redis, error) {
 }
 
 func newClient(options redis.UniversalOptions, d dialer) redis.UniversalClient {
+	d.tls, d.user, d.password = options.TLSConfig, cmp.Or(options.Username, "default"), options.Password
 	options.Dialer = d.dial
 	client := redis.NewUniversalClient(&options)
 	if cluster, ok := client.(*redis.ClusterClient); ok {

@@ -33,13 +33,19 @@ func TestABurstAtADistanceIsNoOutage(t *testing.T) {
 
 func TestOneSlowAnswerIsWaitedFor(t *testing.T) {
 	t.Parallel()
-	relay := redistest.StartRelay(t, redistest.Start(t))
-	w := open(t, Options{URL: relay.URL})
-	before := w.connectionID()
-	relay.DelayReply("set", time.Second)
-	w.wantWrite(nil)
-	if after := w.connectionID(); after != before {
-		t.Errorf("connection %d was replaced by %d", before, after)
+	for _, password := range []string{"", "secret"} {
+		server := redistest.Start(t)
+		if err := server.Client().ConfigSet(t.Context(), "requirepass", password).Err(); err != nil {
+			t.Fatal(err)
+		}
+		relay := redistest.StartRelay(t, server)
+		w := open(t, Options{URL: relay.URL, Password: password})
+		before := w.connectionID()
+		relay.DelayReply("set", time.Second)
+		w.wantWrite(nil)
+		if after := w.connectionID(); after != before {
+			t.Errorf("connection %d was replaced by %d", before, after)
+		}
 	}
 }
 
@@ -65,6 +71,27 @@ func TestOneConnectionThatBreaksOrHangsIsReplacedWithoutAnOutage(t *testing.T) {
 		w.wantWrite(nil)
 		if w.connectionID() == before {
 			t.Errorf("the %s connection is still in use", name)
+		}
+	}
+}
+
+// A paused Redis still tells a client that has not signed in to do so, which is no sign of life.
+func TestAPauseIsSilenceWithOrWithoutAPassword(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"write", "all"} {
+		for _, password := range []string{"", "two words\r\n"} {
+			server := redistest.Start(t)
+			operator := server.Client().Conn()
+			if err := operator.ConfigSet(t.Context(), "requirepass", password).Err(); err != nil {
+				t.Fatal(err)
+			}
+			w := open(t, Options{URL: server.URL, Password: password})
+			w.wantWrite(nil)
+			if err := operator.Do(t.Context(), "client", "pause", patience.Milliseconds(), mode).Err(); err != nil {
+				t.Fatal(err)
+			}
+			w.wantOutage(ErrTimeout.Error())
+			_ = operator.Close()
 		}
 	}
 }

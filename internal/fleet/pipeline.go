@@ -118,16 +118,15 @@ func (r *Redis) sendBatches() {
 				more = false
 			}
 		}
-		if again := r.send(batch, true); again != nil {
-			r.send(again, false)
-		}
+		again := r.send(batch, true)
+		r.send(again, false)
 	}
 }
 
 // send makes one round trip and finishes the jobs, except for those that deserve a
 // second try, which it returns.
 func (r *Redis) send(batch []*job, firstTry bool) (again []*job) {
-	if r.failFast(batch) {
+	if len(batch) == 0 || r.failFast(batch) {
 		return nil
 	}
 	start, pipe := time.Now(), r.forRequests.Pipeline()
