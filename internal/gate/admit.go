@@ -100,7 +100,8 @@ func (x *Exchange) checkMessage() *refusal.Refusal {
 			return refused
 		}
 		if header.Get(message.VersionHeader) != "" {
-			header.Set(message.VersionHeader, x.message.Version)
+			// Only after the check, which compares the header with _meta as the client sent both.
+			defer header.Set(message.VersionHeader, x.message.Version)
 		}
 	}
 	return x.message.Check(header, versions)

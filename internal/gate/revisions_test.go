@@ -59,6 +59,16 @@ func TestAnOfferIsLoweredToAListedRevision(t *testing.T) {
 	wantRefusal(t, serve(g, post(initialize("2024-11-05")), answersOK), 400, refusal.UnsupportedVersion)
 }
 
+func TestALoweredOfferLowersItsHeaderWithoutContradictingMeta(t *testing.T) {
+	const meta = `"_meta":{"io.modelcontextprotocol/protocolVersion":"2025-11-25"},"capabilities"`
+	r := post(strings.Replace(initialize("2025-11-25"), `"capabilities"`, meta, 1))
+	r.Header.Set(message.VersionHeader, "2025-11-25")
+	got := forwardedBody(t, newGate(t, Config{Versions: []string{"2025-06-18"}}, limitedTo(5)), r)
+	if header := r.Header.Get(message.VersionHeader); header != "2025-06-18" || !strings.Contains(got, `"protocolVersion":"2025-06-18"`) {
+		t.Errorf("the upstream got %s under the header %s", got, header)
+	}
+}
+
 func TestDiscoveryShowsOnlyListedRevisions(t *testing.T) {
 	g := newGate(t, Config{Versions: []string{"2026-07-28", "2025-06-18"}}, limitedTo(5))
 	const answer = `{"jsonrpc":"2.0","id":1,"result":{"supportedVersions":["2026-07-28","2025-11-25","2025-06-18"]}}`
