@@ -10,7 +10,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/tests/harness"
 )
 
-func TestValidateSaysHowToMendAMistake(t *testing.T) {
+func TestValidateSaysHowToFixAMistake(t *testing.T) {
 	t.Parallel()
 	oauth := "oauth {\nresource https://mcp.example/mcp\nissuer " + harness.NewUpstream(t).URL + "\ntier free\n}\n"
 	for name, c := range map[string]struct {

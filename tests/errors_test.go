@@ -89,13 +89,13 @@ func TestErrorTable(t *testing.T) {
 }
 
 // breakStorage restarts Caddy, so that it remembers no verdict, and puts a file where its storage folder was.
-func breakStorage(t *testing.T, caddy *harness.Caddy) (mend func()) {
+func breakStorage(t *testing.T, caddy *harness.Caddy) (repair func()) {
 	t.Helper()
 	caddy.Stop(t)
 	caddy.Start(t)
 	storage := filepath.Join(caddy.Config.Home, "caddy")
 	harness.Eventually(t, "the storage to be replaced", func() bool {
-		// Caddy's own start-up chores may make the folder anew in between.
+		// Caddy's own start-up tasks may make the folder anew in between.
 		_ = os.Rename(storage, storage+".aside")
 		return os.RemoveAll(storage) == nil && os.WriteFile(storage, nil, 0o600) == nil
 	})
@@ -109,7 +109,7 @@ func TestAnUnreadableKeyStoreIs503(t *testing.T) {
 	t.Parallel()
 	gate := harness.StartGate(t, roomyPolicy+harness.KeyLine("listed", "acme free"))
 	key := gate.CreateKey(t, "--account", "reader").Secret
-	mend := breakStorage(t, gate.Caddy)
+	repair := breakStorage(t, gate.Caddy)
 
 	for era, code := range map[harness.Era]int{harness.Modern: -31503, harness.Legacy: -32002} {
 		for range 50 { // An outage is no failure of the caller's, and must not spend the guessing throttle.
@@ -121,7 +121,7 @@ func TestAnUnreadableKeyStoreIs503(t *testing.T) {
 	gate.Admitted(t, anyCall.Key("listed"))
 	gate.Refused(t, anyCall.Key(key+"x"), 401, "invalid_key")
 
-	mend()
+	repair()
 	harness.Eventually(t, "the key to work again", func() bool { return gate.Send(t, anyCall.Key(key)).Status == http.StatusOK })
 }
 

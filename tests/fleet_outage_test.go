@@ -74,7 +74,7 @@ func counted(t *testing.T, gate harness.Gate, request harness.Request) int {
 	return ampleUnits - gate.Send(t, request.With("Mcp-Name", "another")).WantStatus(t, 400).Int(t, "RateLimit-Remaining")
 }
 
-// outage is a Redis with a way to break it and a way to mend it.
+// outage is a Redis with a way to break it and a way to repair it.
 type outage struct {
 	url, options string
 	begin, end   func()

@@ -141,7 +141,7 @@ func TestFleetOnAClusterIsExactWithAPoolAndAccounts(t *testing.T) {
 	late := anyCall.Key("late")
 	burst(fleet, 75, func(int) harness.Request { return late }).wantOnly(t, "admitted", "pool_exhausted")
 	wantReached(t, upstream, 1050)
-	harness.Eventually(t, "the standing after the pool's refusals", func() bool {
+	harness.Eventually(t, "the units left after the pool's refusals", func() bool {
 		return fleet[0].Refused(t, late, 429, "pool_exhausted").Int(t, "RateLimit-Remaining") == 30
 	})
 }

@@ -39,13 +39,13 @@ type keySet struct {
 	from   keySource
 	outage outage
 
-	mu       sync.Mutex
-	keys     []jose.JSONWebKey
-	fetched  time.Time     // the last success
-	tried    time.Time     // the end of the last attempt
-	failed   bool          // in the last attempt
-	missed   time.Time     // the last fetch for an unknown key id
-	fetching chan struct{} // closed when the attempt under way ends; else nil
+	mu        sync.Mutex
+	keys      []jose.JSONWebKey
+	fetched   time.Time     // the last success
+	attempted time.Time     // the end of the last attempt
+	failed    bool          // in the last attempt
+	missed    time.Time     // the last fetch for an unknown key id
+	fetching  chan struct{} // closed when the attempt under way ends; else nil
 }
 
 // find returns the keys with an id, or all of them for a token that names none.
@@ -88,14 +88,14 @@ func (s *keySet) fetchIfDue(ctx context.Context, v *Verifier, kid string) (<-cha
 	switch {
 	case s.fetching != nil:
 	case len(s.keys) == 0:
-		due = now.Sub(s.tried) >= retryEvery
+		due = now.Sub(s.attempted) >= retryEvery
 	case !known:
 		due = now.Sub(s.missed) >= refetchEvery
 		if due {
 			s.missed = now
 		}
 	default:
-		due = stale && now.Sub(s.tried) >= refetchEvery
+		due = stale && now.Sub(s.attempted) >= refetchEvery
 	}
 	if due {
 		s.fetching = make(chan struct{})
@@ -119,9 +119,9 @@ func (s *keySet) fetch(ctx context.Context, v *Verifier) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.tried, s.failed = v.config.Now(), err != nil
+	s.attempted, s.failed = v.config.Now(), err != nil
 	if err == nil {
-		s.keys, s.fetched = keys, s.tried
+		s.keys, s.fetched = keys, s.attempted
 	}
 	close(s.fetching)
 	s.fetching = nil

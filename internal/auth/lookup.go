@@ -69,7 +69,7 @@ func (v *Verifier) lookUp(ctx context.Context, l lookup) *verdict {
 // readAccount puts an account's state into a finding, and reports whether it is known.
 //
 // A key line must go on working while the store fails. Its account is then taken to be
-// as it was last read, or in good standing if it never was, unless the store has
+// as it was last read, or as not suspended if it never was, unless the store has
 // reported a change since.
 func (v *Verifier) readAccount(ctx context.Context, name string, ofLine bool, found *finding) (known bool) {
 	store := v.config.Store

@@ -35,7 +35,7 @@ const (
 // address must wait if one more failure would take its debt past GuessWindow. This is
 // the generic cell rate algorithm: https://en.wikipedia.org/wiki/Generic_cell_rate_algorithm
 //
-// With Redis, all instances share the debt, and each keeps a copy of the last figure
+// With Redis, all instances share the debt, and each keeps a copy of the last value
 // that it saw. The copy refuses a flood without asking Redis, and goes on counting
 // while Redis fails.
 type Throttle struct {

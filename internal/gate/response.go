@@ -101,8 +101,8 @@ func (w *relay) WriteHeader(status int) {
 // begin sets up what depends on the kind of response.
 func (w *relay) begin() {
 	x, state := w.x, w.x.gate.State
-	if look := x.toolWatcher(); look != nil {
-		w.tap = listing.NewTap(w.Header(), x.newRoom(), look)
+	if onResult := x.toolWatcher(); onResult != nil {
+		w.tap = listing.NewTap(w.Header(), x.newRoom(), onResult)
 		w.watchers = append(w.watchers, w.tap.See)
 	}
 	if !sse.IsStream(w.Header()) {

@@ -134,7 +134,7 @@ func (s *Store) SearchAccounts(ctx context.Context, q Query) (AccountPage, error
 	}
 	listed := make([]AccountSummary, 0, len(page))
 	for i, name := range page {
-		// An account whose state cannot be read must not be shown as in good standing.
+		// An account whose state cannot be read must not be shown as active.
 		if s.index.damaged[records[i]] == nil {
 			account := s.index.accounts[records[i]]
 			account.Name = name

@@ -48,7 +48,7 @@ var suite = map[string]func(*testing.T, rig){
 		want(t, "wait", v.RetryAfter, day)
 		want(t, "tightest", v.Tightest, daily)
 	},
-	"the standing is that of the window with the fewest units left": func(t *testing.T, r rig) {
+	"the verdict is that of the window with the fewest units left": func(t *testing.T, r rig) {
 		minute, daily := per(3, time.Minute), per(4, day)
 		c := call(alice, minute, daily)
 		v := r.admit(2, c)
@@ -72,7 +72,7 @@ var suite = map[string]func(*testing.T, rig){
 		r.advance(v.RetryAfter)
 		r.exhaust(1, c.costing(81))
 	},
-	"a look creates nothing and is never refused": func(t *testing.T, r rig) {
+	"a charge of 0 creates nothing and is never refused": func(t *testing.T, r rig) {
 		c := call(alice, per(1, time.Hour)).pooled(poolOf(1, time.Hour))
 		want(t, "remaining", r.admit(3, c.costing(0)).Remaining, 1)
 		want(t, "usage", r.usage(limit.Filter{}), "")
@@ -218,24 +218,24 @@ var suite = map[string]func(*testing.T, rig){
 	},
 
 	"a dry run reports what it would refuse, and others go on": func(t *testing.T, r rig) {
-		tried, enforced := dryRun(per(2, time.Minute)), per(4, time.Hour)
-		c := call(alice, tried, enforced)
+		trial, enforced := dryRun(per(2, time.Minute)), per(4, time.Hour)
+		c := call(alice, trial, enforced)
 		want(t, "would refuse", r.admit(2, c).WouldRefuse, nil)
 		v := r.admit(1, c)
-		want(t, "would refuse", v.WouldRefuse, tried)
+		want(t, "would refuse", v.WouldRefuse, trial)
 		want(t, "tightest", v.Tightest, enforced)
 		want(t, "refused by", r.exhaust(1, c).Refused, enforced)
 		want(t, "usage", r.usage(limit.Filter{}), "acme.alice/1m0s=2 acme.alice/1h0m0s=4")
 	},
 	"a lower limit can be tried on an enforced one's counter": func(t *testing.T, r rig) {
-		tried := dryRun(per(1, time.Hour))
-		c := call(alice, tried, per(3, time.Hour))
+		trial := dryRun(per(1, time.Hour))
+		c := call(alice, trial, per(3, time.Hour))
 		want(t, "would refuse", r.admit(1, c).WouldRefuse, nil)
-		want(t, "would refuse", r.admit(1, c).WouldRefuse, tried)
+		want(t, "would refuse", r.admit(1, c).WouldRefuse, trial)
 		r.exhaust(1, c)
 	},
 	"a dry-run pool refuses nothing": func(t *testing.T, r rig) {
-		c := call(alice, per(3, time.Minute)).pooled(&limit.Pool{Name: "tried", Span: time.Hour, Units: 1, DryRun: true})
+		c := call(alice, per(3, time.Minute)).pooled(&limit.Pool{Name: "trial", Span: time.Hour, Units: 1, DryRun: true})
 		want(t, "would refuse", r.admit(1, c).PoolWouldRefuse, false)
 		want(t, "would refuse", r.admit(1, c).PoolWouldRefuse, true)
 		want(t, "wait", r.exhaust(1, c).RetryAfter, time.Minute)
@@ -326,8 +326,8 @@ var suite = map[string]func(*testing.T, rig){
 		want(t, "units left of the two keys", r.remaining(alice, own)+r.remaining(bob, own), 80)
 	},
 	"concurrent equal charges are answered as if one by one": func(t *testing.T, r rig) {
-		tried := dryRun(per(21, time.Minute))
-		c := call(alice, per(101, time.Hour), tried).costing(2)
+		trial := dryRun(per(21, time.Minute))
+		c := call(alice, per(101, time.Hour), trial).costing(2)
 		var told [101]atomic.Int64
 		var wouldRefuse atomic.Int64
 		storm(t, 64, 2, func(int) (limit.Verdict, error) {
@@ -335,7 +335,7 @@ var suite = map[string]func(*testing.T, rig){
 			switch {
 			case !v.Admitted() && (v.Remaining != 1 || v.RetryAfter != time.Hour):
 				t.Errorf("got the refusal %+v", v)
-			case v.Admitted() && v.WouldRefuse == tried:
+			case v.Admitted() && v.WouldRefuse == trial:
 				wouldRefuse.Add(1)
 				fallthrough
 			case v.Admitted():

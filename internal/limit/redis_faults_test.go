@@ -97,7 +97,7 @@ func TestAnOutageGoesOnFromWhatRedisLastSaid(t *testing.T) {
 	log.wantLines(t, "Redis is failing", "Redis is back")
 }
 
-func TestFallbackKeepsItsSpendingWhileAFullRedisAnswersLooks(t *testing.T) {
+func TestFallbackKeepsItsSpendingWhileAFullRedisAnswersReads(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	r, _ := instance(t, fleet.Options{URL: server.URL})
@@ -165,7 +165,7 @@ func TestADryRunIsNeverRefusedForAnOutage(t *testing.T) {
 	server := redistest.Start(t)
 	r, _ := denying(t, fleet.Options{URL: server.URL})
 	server.Kill()
-	r.admit(2, call(alice, dryRun(per(1, day))).pooled(&limit.Pool{Name: "tried", Span: day, Units: 1, DryRun: true}))
+	r.admit(2, call(alice, dryRun(per(1, day))).pooled(&limit.Pool{Name: "trial", Span: day, Units: 1, DryRun: true}))
 	_ = r.fail(call(alice, dryRun(per(1, day)), per(1, time.Hour)))
 }
 

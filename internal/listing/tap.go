@@ -11,7 +11,7 @@ import (
 // It keeps a copy of what passes. When there is no room for the copy, or the
 // response cannot be read, it sees nothing, and the client notices nothing.
 type Tap struct {
-	look     func(result message.Object)
+	onResult func(result message.Object)
 	room     *Room
 	isEvents bool
 	body     []byte
@@ -20,8 +20,8 @@ type Tap struct {
 }
 
 // NewTap returns a tap for a response with this header.
-func NewTap(header http.Header, room *Room, look func(result message.Object)) *Tap {
-	return &Tap{look: look, room: room, isEvents: sse.IsStream(header), stopped: message.IsEncoded(header)}
+func NewTap(header http.Header, room *Room, onResult func(result message.Object)) *Tap {
+	return &Tap{onResult: onResult, room: room, isEvents: sse.IsStream(header), stopped: message.IsEncoded(header)}
 }
 
 // See takes the next chunk of the response.
@@ -51,7 +51,7 @@ func (t *Tap) Finish() {
 func (t *Tap) read(text []byte) {
 	envelope, _ := message.ParseObject(text)
 	if result, err := message.ParseObject(envelope.Get("result")); err == nil {
-		t.look(result)
+		t.onResult(result)
 	}
 }
 

@@ -58,12 +58,12 @@ func TestAThousandSelectorsMakeShortNames(t *testing.T) {
 }
 
 func TestADryRunNeverLowersTheBoundOnStreams(t *testing.T) {
-	for tried, want := range map[int64]int64{5: DefaultOpenStreams, 500: 500} {
-		tier := &Tier{Name: "free", Concurrency: []Concurrency{{Max: tried, Selection: Selection{Selectors: mustSelect(t, message.Listen)}, DryRun: true}}}
+	for dryRun, want := range map[int64]int64{5: DefaultOpenStreams, 500: 500} {
+		tier := &Tier{Name: "free", Concurrency: []Concurrency{{Max: dryRun, Selection: Selection{Selectors: mustSelect(t, message.Listen)}, DryRun: true}}}
 		mustNew(t, tier)
 		bounds := tier.AppendConcurrency(nil, asking(message.Listen), true)
 		if len(bounds) != 2 || bounds[1].DryRun || bounds[1].Max != want {
-			t.Errorf("a dry run of %d: got %v, want an enforced bound of %d", tried, bounds, want)
+			t.Errorf("a dry run of %d: got %v, want an enforced bound of %d", dryRun, bounds, want)
 		}
 	}
 }

@@ -1,6 +1,14 @@
 -- Charges, refunds or reads a caller's counters and a pool in one step, on Redis's
 -- clock. Times are microseconds. script.go writes the arguments and reads the reply.
 --
+-- The script has three parts. It reads every counter and decides whether the cost
+-- fits, does the same for the pool and takes from it, and last writes the counters.
+-- Nothing is taken unless every enforced counter and the pool have room.
+--
+-- ARGV[1] is packed doubles: the nine that are unpacked below, then five for each
+-- counter and three for the pool. Each has a role, which script.go describes. ARGV[2]
+-- is the caller's tier. The reply has four doubles, then five and a tier for each counter.
+--
 -- A counter is a list of entries, oldest first, one for each thousandth of its
 -- span in which something was spent. An entry is four little-endian doubles and
 -- then the tier: the time of its last charge, its units, and the counter's total
@@ -17,15 +25,20 @@ local call, pack, unpack = redis.call, struct.pack, struct.unpack
 local ENTRY = '<dddd'
 local READ, DRY_RUN, ENFORCED, REFUNDED, ADDED = 0, 1, 2, 3, 4
 
--- The last three are positions in KEYS, or 0. The counters are the first keys.
+-- now is 0 except in tests, and spent_at is 0 except for a refund or a write-back.
+-- The first count keys are the counters. The three *_key values are positions in
+-- KEYS, or 0. position is where the next values start in ARGV[1].
 local now, cost, spent_at, valid_from, valid_until, count, pool_key, index_key, once_key, position = unpack('<ddddddddd', ARGV[1])
 if now == 0 then
   local clock = call('TIME')
   now = clock[1] * 1000000 + clock[2]
 end
+-- A charge that comes too late, or for another calendar period, only learns the time.
 if now < valid_from or now >= valid_until then return pack('<d', now) end
+-- A write-back whose marker exists has been counted already.
 if once_key > 0 and call('EXISTS', KEYS[once_key]) == 1 then cost = 0 end
 
+-- Takes the cost out of the entry whose bucket holds the date, and returns the new total.
 local function refund(key, last, date, width)
   local _, _, total = unpack(ENTRY, last)
   local bucket, index, entry = date - date % width, -1, last
@@ -68,7 +81,7 @@ for i = 1, count do
   local at, units, total, oldest, wait = 0, 0, 0, 0, 0
 
   local last = call('LINDEX', key, '-1')
-  if not last and former_key > 0 then
+  if not last and former_key > 0 then -- an earlier release stored it under a longer name
     last = call('LINDEX', KEYS[former_key], '-1')
     if last then call('RENAME', KEYS[former_key], key) end
   end
@@ -110,6 +123,8 @@ for i = 1, count do
   counters[i] = { span, width, period_end, at, units, total, oldest, wait, takes, last }
 end
 
+-- Next the pool. What was used follows from the size that it had when it was last
+-- charged, so a pool that has been resized keeps the units spent, not their share.
 local pool_taken, pool_wait = 0, 0
 if pool_key > 0 and cost > 0 then
   local span, size, role = unpack('<ddd', ARGV[1], position)
@@ -136,9 +151,10 @@ end
 local reply = pack('<dddd', now, stamp, pool_taken, pool_wait)
 for i = 1, count do
   local key, c = KEYS[i], counters[i]
-  local span, width, at, units, total, oldest, taken = c[1], c[2], c[4], c[5], c[6], c[7], 0
-  local date = span > 0 and stamp or math.max(c[3], at)
-  if admitted and c[9] and date + span > now then
+  local span, width, period_end, at, units, total, oldest = c[1], c[2], c[3], c[4], c[5], c[6], c[7]
+  local wait, takes, last, taken = c[8], c[9], c[10], 0
+  local date = span > 0 and stamp or math.max(period_end, at)
+  if admitted and takes and date + span > now then
     taken = cost
     if total > 0 and at - at % width == date - date % width then
       if units == total then oldest = date end
@@ -157,8 +173,8 @@ for i = 1, count do
     end
     total = total + cost
   end
-  local tier = cost == 0 and c[10] and c[10]:sub(33) or ''
-  reply = reply .. pack('<ddddd', taken, total, total > 0 and oldest + span - now or 0, c[8], #tier) .. tier
+  local tier = cost == 0 and last and last:sub(33) or ''
+  reply = reply .. pack('<ddddd', taken, total, total > 0 and oldest + span - now or 0, wait, #tier) .. tier
 end
 if once_key > 0 then call('SET', KEYS[once_key], '', 'EX', 600) end
 return reply

@@ -119,7 +119,7 @@ func (k *Keeper) warnUnreadable(name fileName, err error) {
 
 // load returns the latest readable file of every writer.
 func (k *Keeper) load(ctx context.Context) (files []*file) {
-	done, tried := map[string]bool{}, map[fileName]bool{}
+	done, attempted := map[string]bool{}, map[fileName]bool{}
 	// Another process can replace its file between the listing and the reading.
 	for again := true; again && ctx.Err() == nil; {
 		again = false
@@ -129,10 +129,10 @@ func (k *Keeper) load(ctx context.Context) (files []*file) {
 		}
 		for _, name := range names {
 			done[name.writer] = done[name.writer] || !name.expiry().After(k.memory.Now())
-			if done[name.writer] || tried[name] {
+			if done[name.writer] || attempted[name] {
 				continue
 			}
-			tried[name] = true
+			attempted[name] = true
 			switch opened, err := open(ctx, k.storage, name); {
 			case err == nil:
 				files, done[name.writer] = append(files, opened), true
