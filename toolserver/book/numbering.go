@@ -63,8 +63,11 @@ type numbering struct {
 // numberPages divides a text of the given length into pages.
 func numberPages(marks []mark, headings []draftHeading, items []int, length int) []draftPage {
 	n := numbering{headings: headings, items: items, pageSize: pageSize(marks)}
-	numbered, afterHeading := 0, 0
+	numbered, afterHeading, breaks := 0, 0, 0
 	for _, m := range marks {
+		if m.kind == pageBreak {
+			breaks++
+		}
 		if m.kind == pageMarker && m.page > 0 {
 			numbered++
 			if n.headingEndingAt(m.offset) < m.offset {
@@ -94,7 +97,11 @@ func numberPages(marks []mark, headings []draftHeading, items []int, length int)
 		}
 		first = i + 1
 	}
-	return boundSpans(n.spans)
+	pages := boundSpans(n.spans)
+	if hardlyAnyBreaks := numbered >= fewestMarkers && 10*breaks < numbered; n.headingsOnly && hardlyAnyBreaks {
+		n.widenLastHeadings(pages)
+	}
+	return pages
 }
 
 // pageSize estimates the longest printed page from the distances between consecutive page numbers.

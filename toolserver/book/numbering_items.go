@@ -10,9 +10,11 @@ import "slices"
 // printedLine is about the length of one line of print, in bytes. A shorter item is not divided by a page's end.
 const printedLine = 150
 
+// fewestMarkers is how many markers it takes to show such a habit of a file.
+const fewestMarkers = 30
+
 // markersWaitForItems reports whether the file's markers were moved to the ends of numbered items.
 func (n *numbering) markersWaitForItems(marks []mark) bool {
-	const fewestSamples = 30
 	markers, samples, atItemEnd := 0, 0, 0
 	for _, m := range marks {
 		if m.kind == pageBreak {
@@ -31,7 +33,7 @@ func (n *numbering) markersWaitForItems(marks []mark) bool {
 	}
 	// A print that gives each item a page of its own really does end its pages with items.
 	itemsSharePages := 2*len(n.items) > 3*markers
-	return itemsSharePages && samples >= fewestSamples && atItemEnd*10 >= samples*9
+	return itemsSharePages && samples >= fewestMarkers && atItemEnd*10 >= samples*9
 }
 
 // longItemBefore returns the start of the last item before end, if it is longer than a line.
@@ -57,4 +59,32 @@ func (n *numbering) addWithOverrun(s span, lastPage int) {
 		s.within = Range{s.page, lastPage}
 	}
 	n.add(s)
+}
+
+// widenLastHeadings is for a file that numbers only its headings and hardly ever marks a page
+// that starts inside a hadith. Some such files give a heading the page on which the hadith
+// before it starts, and nothing tells them from the others. So the last heading that a page
+// is said to have, and the hadith before that heading, may stand on the next page.
+func (n *numbering) widenLastHeadings(pages []draftPage) {
+	endsWithTitle := func(page draftPage) bool {
+		i := n.firstHeadingFrom(page.end) - 1
+		return i >= 0 && n.headings[i].end == page.end && n.headings[i].level <= deepestChapter
+	}
+	for i := 1; i+1 < len(pages); i++ {
+		printed, next := pages[i].printed, pages[i+1]
+		isLast := next.printed > printed || next.within.Last > printed
+		if printed == 0 || !isLast || !endsWithTitle(pages[i]) {
+			continue
+		}
+		pages[i].printed, pages[i].within = 0, Range{printed, printed + 1}
+		before := i - 1
+		if before > 0 && pages[before].end == pages[before-1].end+1 { // only the line break before the heading
+			before--
+		}
+		if pages[before].printed == printed && !endsWithTitle(pages[before]) {
+			for j := before; j < i; j++ {
+				pages[j].printed, pages[j].within = 0, pages[i].within
+			}
+		}
+	}
 }

@@ -2,6 +2,7 @@ package book
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -90,5 +91,26 @@ func TestTheLastItemOfAPageGetsARangeIfMarkersNeverDivideAnItem(t *testing.T) {
 		if first, last := placeOf(b, "first7."), placeOf(b, "last7."); first != c.first || last != c.last {
 			t.Errorf("%s: the items are at %s and %s, want %s and %s", c.name, first, last, c.first, c.last)
 		}
+	}
+}
+
+func TestAPagesLastHeadingGetsARangeIfOnlyHeadingsAreNumbered(t *testing.T) {
+	const page = "### | top%[1]d.\nPageV01P%[1]d\n# first%[1]d. PageV00P000\n# second%[1]d. PageV00P000\n### | bottom%[1]d.\nPageV01P%[1]d\n# third%[1]d.\n"
+	for ending, want := range map[string]string{
+		"PageV00P000\n": "1/7 1/7 1/7-8 1/7-8 1/7-8",
+		// A file that marks where pages start inside a hadith leaves no such doubt.
+		"### | [ص: NEXT]\n# تتمة PageV00P000\n": "1/7 1/7 1/7 1/7 1/7",
+	} {
+		var body strings.Builder
+		for i := 1; i <= 40; i++ {
+			fmt.Fprintf(&body, page+strings.Replace(ending, "NEXT", strconv.Itoa(i+1), 1), i)
+		}
+		b := mustParse(t, booktest.OpenITI("كتاب", body.String()))
+		checkInvariants(t, b)
+		var places []string
+		for _, word := range []string{"top7.", "first7.", "second7.", "bottom7.", "third7."} {
+			places = append(places, placeOf(b, word))
+		}
+		equal(t, strings.Join(places, " "), want)
 	}
 }
