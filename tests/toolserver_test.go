@@ -27,8 +27,8 @@ func copyistBook() string { return harness.Path("toolserver/sample/copyist.mARkd
 
 type librarySearch struct {
 	Passages []struct {
-		BookID, PageID int
-		Arabic         string
+		BookID, PageID, TitleID int
+		Arabic, Citation        string
 	}
 	RelaxedToTokens bool
 	TotalMatches    int
