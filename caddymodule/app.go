@@ -18,6 +18,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
 	"github.com/caddy-mcpgate/mcpgate/internal/gate"
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
+	"github.com/caddy-mcpgate/mcpgate/internal/ledger"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit/snapshot"
 )
@@ -52,6 +53,10 @@ type App struct {
 	keyring   *assertion.Keyring // nil unless a gate signs
 	gates     []*namedGate
 	stopWatch func()
+	// ledger is nil unless a gate has that option.
+	ledger *ledger.Ledger
+	// redisIdentity is the same for two configs that can share their connection to Redis.
+	redisIdentity string
 }
 
 // namedGate is one gate name within one config, on however many routes.
@@ -131,6 +136,9 @@ func (a *App) declare(c *Config) (*namedGate, error) {
 		return nil, err
 	}
 	config.Limiter, config.State = a.limiter, kept.state
+	if c.Ledger != nil {
+		config.Ledger, config.Tickets = a.useLedger()
+	}
 	config.Pins = kept.state.Tools.Pin(config.Policy.Lock, config.Policy.LockDryRun, a.logger.With("gate", c.Name))
 	allMetrics.Gate(c.Name).StartAtZero(config.Policy.TierNames())
 	allMetrics.Gate(c.Name).NameTools(config.Policy.NamedTools())
@@ -144,6 +152,9 @@ func (a *App) Start() error {
 	running.add(a)
 	if a.snapshots != nil {
 		a.snapshots.Start()
+	}
+	if a.ledger != nil {
+		a.ledger.Start()
 	}
 	a.keys.Start()
 	a.stopWatch = a.keys.Subscribe(func(keys.Change) {

@@ -9,11 +9,11 @@ import (
 
 func (a *App) backend() admin.Backend {
 	backend := admin.Backend{Keys: a.keys, KeyStore: a.KeyStore, Limiter: a.limiter, Redis: a.redis, Metrics: allMetrics, Logger: a.logger}
-	backend.Refusals = recentRefusals
+	backend.Refusals, backend.Ledger = recentRefusals, a.ledger
 	for _, g := range a.gates {
 		backend.Gates = append(backend.Gates, admin.Gate{
 			Name: g.config.Name, Policy: g.config.Policy, Lines: g.lines, AccountService: g.config.Verifier.AccountService,
-			Throttle: g.config.Verifier.Throttle(), UpstreamTools: g.upstreamTools,
+			Throttle: g.config.Verifier.Throttle(), UpstreamTools: g.upstreamTools, HasLedger: g.config.Ledger != nil,
 		})
 	}
 	slices.SortFunc(backend.Gates, func(a, b admin.Gate) int { return cmp.Compare(a.Name, b.Name) })

@@ -71,6 +71,7 @@ func (a *App) useRedis() error {
 	}
 	authorities, _ := os.ReadFile(options.CA) // so that a reload takes up a renewed file; fleet reports a bad one
 	identity := fmt.Sprintf("%#v %s", options, authorities)
+	a.redisIdentity = identity
 	options.Logger, options.Observe = running.logger(), allMetrics.ObserveRedis
 
 	type connection struct {

@@ -20,7 +20,7 @@ var layers = [][]string{
 	{"internal/upstream/link"},
 	{"internal/upstream/call", "internal/upstream/percaller", "internal/upstream/stdio"},
 	{"internal/gate", "internal/upstream"},
-	{"internal/listing", "internal/streams", "internal/auth", "internal/assertion", "internal/metrics", "internal/policy"},
+	{"internal/listing", "internal/streams", "internal/auth", "internal/assertion", "internal/metrics", "internal/policy", "internal/ledger"},
 	{"internal/limit/redislimit", "internal/limit/snapshot"},
 	{"internal/limit/memory"},
 	{"internal/limit/tally"},

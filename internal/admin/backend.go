@@ -9,6 +9,7 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
 	"github.com/caddy-mcpgate/mcpgate/internal/keys"
+	"github.com/caddy-mcpgate/mcpgate/internal/ledger"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/metrics"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
@@ -24,6 +25,8 @@ type Gate struct {
 	Name   string
 	Policy *policy.Policy
 	Lines  []auth.KeyLine
+	// HasLedger is set if the gate counts its tool calls in the backend's Ledger.
+	HasLedger bool
 	// Throttle slows the addresses that send invalid keys to this gate.
 	Throttle *auth.Throttle
 	// AccountService may be nil for a gate without one.
@@ -41,6 +44,7 @@ type Backend struct {
 	Redis    *fleet.Redis // nil without Redis
 	Metrics  *metrics.Metrics
 	Refusals *refusallog.Log
+	Ledger   *ledger.Ledger // nil unless a gate has one
 	Logger   *slog.Logger
 }
 

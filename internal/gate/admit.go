@@ -76,6 +76,7 @@ func (x *Exchange) admit() *refusal.Refusal {
 		}
 	}
 	x.phase, x.outcome = admitted, Admitted
+	x.bookAdmitted()
 	return nil
 }
 

@@ -36,6 +36,10 @@ func (x *Exchange) price() (charge limit.Charge, dryRunPool *limit.Pool) {
 
 // charge spends the request's cost in all its limits, quotas and pools, or in none.
 func (x *Exchange) charge() (refusals []*refusal.Refusal) {
+	if x.useTicket() {
+		x.peek()
+		return nil
+	}
 	ctx, limiter := x.request.Context(), x.gate.Limiter
 	charge, dryRunPool := x.price()
 	verdict, err := limiter.Charge(ctx, charge)
@@ -62,7 +66,7 @@ func (x *Exchange) charge() (refusals []*refusal.Refusal) {
 	return refusals
 }
 
-// peek learns how much a caller has left, for the headers of a refusal that came before the charge.
+// peek learns how much a caller has left, for the headers of a request that is not charged.
 func (x *Exchange) peek() {
 	if x.bill.asked || x.who.tier == nil {
 		return
@@ -76,6 +80,8 @@ func (x *Exchange) peek() {
 // refund gives back what the request spent, here and at the gates before. It accepts a nil x.
 func (x *Exchange) refund() {
 	for ; x != nil; x = x.outer {
+		x.booking.cancel()
+		x.returnTicket()
 		if !x.bill.paid {
 			continue
 		}

@@ -67,6 +67,7 @@ func (x *Exchange) conclude(next Next, err error) error {
 	}
 	failure := x.failureOf(err)
 	if failure == nil {
+		x.booking.noteError()
 		return err
 	}
 	if failure.NotSent {
@@ -126,6 +127,7 @@ func (x *Exchange) endWithoutClient() {
 // endStreamWith sends a refusal as the last event. A GET stream has no request to answer, and just ends.
 func (x *Exchange) endStreamWith(refused *refusal.Refusal) {
 	x.noteRefusal(refused)
+	x.bookRefusal()
 	var last []byte
 	if x.message.Kind == message.Request {
 		style := x.gate.Style

@@ -40,6 +40,9 @@ type Exchange struct {
 	who      identity
 	session  session
 	bill     bill
+	ticket   ticket
+	// booking is nil unless the request is a tool call that has met a gate with a ledger.
+	booking *booking
 	// assertion is empty at a gate without sign_identity.
 	assertion string
 

@@ -11,7 +11,8 @@
 //     [admission.Request] in its context. The body that is forwarded is the very
 //     message to which the rules were applied.
 //  4. The response passes back unread, unless it is a list that must be filtered or
-//     cached. The gate adds its headers as the response starts.
+//     cached, or the ledger has to know the answer (ledger.go). The gate adds its
+//     headers as the response starts.
 //  5. If the upstream fails, time runs out, or the caller loses the right to an open
 //     stream, the gate gives the client a last answer that says so (ending.go).
 //
@@ -30,6 +31,8 @@ import (
 
 	"github.com/caddy-mcpgate/mcpgate/internal/assertion"
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
+	"github.com/caddy-mcpgate/mcpgate/internal/ledger"
+	"github.com/caddy-mcpgate/mcpgate/internal/ledger/continuation"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/listing"
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
@@ -68,6 +71,9 @@ type Config struct {
 	Style     refusal.Style
 	// RateLimitFields adds the RateLimit and RateLimit-Policy headers.
 	RateLimitFields bool
+	// Ledger is nil unless the gate counts tool calls. Tickets is used only with a Ledger.
+	Ledger  *ledger.Ledger
+	Tickets continuation.Tickets
 }
 
 // Server is what the gate needs to know of the web server in which it runs.
@@ -125,7 +131,7 @@ func (g *Gate) Begin(w http.ResponseWriter, r *http.Request, from netip.Addr) *E
 	x := &Exchange{gate: g, request: r, started: time.Now(), outer: outer, who: identity{from: from}}
 	x.client.ResponseWriter, x.client.x = w, x
 	if outer != nil {
-		outer.inner = x
+		outer.inner, x.booking = x, outer.booking
 		// A cached result would reach the outer gate's next caller without passing this gate.
 		outer.cacheMiss.Abandon()
 	}

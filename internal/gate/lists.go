@@ -121,7 +121,7 @@ func (x *Exchange) toolWatcher() func(result message.Object) {
 		return nil
 	}
 	lockIsDryRun := g.Pins != nil && g.Policy.LockDryRun
-	if !lockIsDryRun && !g.State.metrics.WantsToolList() {
+	if !lockIsDryRun && g.Ledger == nil && !g.State.metrics.WantsToolList() {
 		return nil
 	}
 	return func(result message.Object) {

@@ -30,6 +30,7 @@ func (x *Exchange) refuse(refused *refusal.Refusal) {
 	if x.phase != forwarded {
 		x.outer.refund()
 	}
+	x.bookRefusal()
 
 	header := x.client.Header()
 	if refused.Reason.IsChallenge() {

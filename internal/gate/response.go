@@ -73,7 +73,7 @@ func (w *relay) prepare(ctx context.Context, x *Exchange) {
 		w.to = w.list
 	}
 	watchesForChanges := x.gate.cache != nil && x.isLongLived()
-	if w.list != nil || watchesForChanges || x.gate.Pins != nil && x.toolWatcher() != nil {
+	if w.list != nil || watchesForChanges || x.readsAnswer() || x.gate.Pins != nil && x.toolWatcher() != nil {
 		x.request.Header.Del("Accept-Encoding") // the gate cannot read a compressed response
 	}
 }
@@ -104,6 +104,9 @@ func (w *relay) begin() {
 	if onResult := x.toolWatcher(); onResult != nil {
 		w.tap = listing.NewTap(w.Header(), x.newRoom(), onResult)
 		w.watchers = append(w.watchers, w.tap.See)
+	}
+	if x.readsAnswer() {
+		w.watchers = append(w.watchers, x.answerWatcher(w.status, w.Header()))
 	}
 	if !sse.IsStream(w.Header()) {
 		w.unregister()

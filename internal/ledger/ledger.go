@@ -104,6 +104,9 @@ func New(options Options) *Ledger {
 	return &Ledger{options: options}
 }
 
+// Today returns the date in a time zone.
+func (l *Ledger) Today(zone *time.Location) Day { return DayOf(l.options.Now().In(zone)) }
+
 // Entry is what one request has added to a ledger.
 //
 // A call is counted as soon as it is charged, so that the ledger agrees with the
@@ -147,6 +150,9 @@ func (e *Entry) Clear() {
 	e.ledger.add(e.row, Totals{}.minus(e.totals))
 	e.ledger = nil
 }
+
+// IsSet reports whether the entry has been set, and not cleared since.
+func (e *Entry) IsSet() bool { return e.ledger != nil }
 
 // IsUnnamed reports whether the entry is counted under [Other], so that better
 // evidence for its tool's name could move it.

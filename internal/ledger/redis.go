@@ -24,6 +24,7 @@ func (s onRedis) index() string         { return s.redis.Prefix() + "ledger" }
 func (s onRedis) dayKey(day Day) string { return s.index() + ":" + day.String() }
 
 // do fails at once during an outage, so that files go to the spare store without a wait.
+// It uses the operators' connections, so that a large file holds up no request.
 func (s onRedis) do(ctx context.Context, command func(context.Context, redis.Cmdable) error) error {
 	if !s.redis.Reachable() {
 		return fleet.ErrUnavailable

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"time"
 )
 
 // MaxReportRows bounds a report's memory. It is about what a spreadsheet can open.
@@ -46,6 +47,16 @@ type Report struct {
 // group is the numbers of a row's texts, in the order of fields. 0 is the empty text.
 type group [4]int32
 
+// WaitForOtherInstances returns when each instance of a fleet has had its turn to
+// save what it has counted until now.
+func WaitForOtherInstances(ctx context.Context) {
+	const timeToWrite = 200 * time.Millisecond
+	select {
+	case <-ctx.Done():
+	case <-time.After(saveInterval + timeToWrite):
+	}
+}
+
 // Report adds up what all instances have saved, after saving this one's counts.
 // A file that cannot be read is an error, because a bill must not be short unnoticed.
 func (l *Ledger) Report(ctx context.Context, query Query) (*Report, error) {
@@ -56,7 +67,7 @@ func (l *Ledger) Report(ctx context.Context, query Query) (*Report, error) {
 	}
 	report := &Report{Query: query, texts: []string{""}, numbers: map[string]int32{}, sums: map[group]Totals{}}
 	if err := cmp.Or(l.review(ctx), l.Save(ctx)); err != nil {
-		report.Warning = "This instance has counts that it could not save, and the report lacks them: " + err.Error()
+		report.Warning = "this instance has counts that it could not save, and the report lacks them: " + err.Error()
 	}
 	days, err := listDays(ctx, store)
 	if err != nil {
@@ -132,6 +143,9 @@ func (r *Report) addFile(day Day, file []byte) error {
 	}
 	return nil
 }
+
+// Len returns the number of rows.
+func (r *Report) Len() int { return len(r.sums) }
 
 // Rows yields the rows, sorted by the query's fields.
 func (r *Report) Rows() iter.Seq[Row] {

@@ -160,6 +160,9 @@ func (g *Gate) ObserveCall(tool string, took time.Duration) {
 // WantsToolList reports whether further tools get a label only through NameTools.
 func (g *Gate) WantsToolList() bool { return g.tools.called.Load() >= maxCalledTools }
 
+// KnowsTool reports whether a tool has a label of its own. Callers can add only a few such names.
+func (g *Gate) KnowsTool(tool string) bool { return g.tools.labelOf(tool) != Other }
+
 // NameTools gives labels to tools that are known to exist.
 func (g *Gate) NameTools(tools []string) {
 	for _, tool := range tools {

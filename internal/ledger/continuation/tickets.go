@@ -1,14 +1,13 @@
 package continuation
 
 import (
-	"context"
 	"encoding/base64"
 	"errors"
+	"strconv"
 	"sync"
 	"time"
 
 	"github.com/maypok86/otter/v2"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/fleet"
 )
@@ -70,23 +69,26 @@ type Tickets struct {
 	Redis *fleet.Redis
 }
 
-var putScript = redis.NewScript(`
+// Both are scripts, because the link to Redis never sends a script twice.
+var (
+	putScript = fleet.NewScript(`
 if redis.call('LLEN', KEYS[1]) < tonumber(ARGV[2]) then redis.call('RPUSH', KEYS[1], ARGV[1]) end
-return redis.call('PEXPIRE', KEYS[1], ARGV[3])`)
+redis.call('PEXPIRE', KEYS[1], ARGV[3])
+return ''`)
+	takeScript = fleet.NewScript(`return redis.call('LPOP', KEYS[1]) or '0'`)
+)
 
-func (t Tickets) key(id ID) string {
-	return t.Redis.Prefix() + "ticket:v1:" + base64.RawURLEncoding.EncodeToString(id[:])
+func (t Tickets) keys(id ID) []string {
+	return []string{t.Redis.Prefix() + "ticket:v1:" + base64.RawURLEncoding.EncodeToString(id[:])}
 }
 
 // Put keeps a ticket for a round, unless the round is past [MaxRounds].
-func (t Tickets) Put(ctx context.Context, id ID, round Round) {
+func (t Tickets) Put(id ID, round Round) {
 	if round > MaxRounds {
 		return
 	}
 	if t.Redis != nil {
-		err := t.Redis.Do(ctx, func(ctx context.Context) error {
-			return putScript.Run(ctx, t.Redis.Client(), []string{t.key(id)}, int(round), maxPerID, Lifetime.Milliseconds()).Err()
-		})
+		err := t.Redis.Run(putScript, t.keys(id), []any{int(round), maxPerID, Lifetime.Milliseconds()}, func(string) {})
 		// After any other error Redis may have the ticket, and a copy in memory
 		// would make the continuation free twice.
 		if !errors.Is(err, fleet.ErrUnavailable) {
@@ -98,17 +100,11 @@ func (t Tickets) Put(ctx context.Context, id ID, round Round) {
 
 // Take uses up a ticket and returns its round. It returns 0 if there is none, or
 // if Redis cannot say.
-func (t Tickets) Take(ctx context.Context, id ID) Round {
+func (t Tickets) Take(id ID) Round {
 	if round := t.Memory.take(id); round > 0 || t.Redis == nil {
 		return round
 	}
-	var round int
-	err := t.Redis.Do(ctx, func(ctx context.Context) (err error) {
-		round, err = t.Redis.Client().LPop(ctx, t.key(id)).Int()
-		return err
-	})
-	if err != nil {
-		return 0
-	}
+	var round uint64
+	_ = t.Redis.Run(takeScript, t.keys(id), nil, func(reply string) { round, _ = strconv.ParseUint(reply, 10, 8) })
 	return Round(round)
 }
