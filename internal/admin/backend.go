@@ -27,6 +27,8 @@ type Gate struct {
 	Lines  []auth.KeyLine
 	// HasLedger is set if the gate counts its tool calls in the backend's Ledger.
 	HasLedger bool
+	// AdmitsTokens is set if an issuer or an account service can put callers in a tier.
+	AdmitsTokens bool
 	// Throttle slows the addresses that send invalid keys to this gate.
 	Throttle *auth.Throttle
 	// AccountService may be nil for a gate without one.
@@ -46,6 +48,8 @@ type Backend struct {
 	Refusals *refusallog.Log
 	Ledger   *ledger.Ledger // nil unless a gate has one
 	Logger   *slog.Logger
+	// ParseLimit reads a rate such as 100/1m or 5000/month, as the Caddyfile does.
+	ParseLimit func(kind LimitKind, rate string) (policy.Limit, error)
 }
 
 // logChange records a change that an operator has made. The attributes are

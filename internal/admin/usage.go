@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/auth"
+	"github.com/caddy-mcpgate/mcpgate/internal/gate"
 	"github.com/caddy-mcpgate/mcpgate/internal/limit"
 	"github.com/caddy-mcpgate/mcpgate/internal/policy"
 	"github.com/caddy-mcpgate/mcpgate/internal/refusal"
@@ -113,6 +114,7 @@ func (spent *spending) describeIn(tier string, s limit.Subject, rules *policy.Po
 		caller.State = NoTier
 	}
 	limits := rules.Windows(caller.Tier)
+	gate.ApplyOverrides(limits, key.overrides)
 	for i, w := range slices.Concat(limits, rules.HousekeepingWindows()) {
 		shown := spent.window(s, w, key)
 		isOfTier, hasOwnSpending := i < len(limits), shown.Spent > 0 && s.Holder(w) == s

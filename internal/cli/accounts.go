@@ -2,6 +2,7 @@ package cli
 
 import (
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -11,8 +12,8 @@ import (
 func init() { register(accountsCommand) }
 
 func accountsCommand() *cobra.Command {
-	return commandGroup(&cobra.Command{Use: "accounts", Short: "Suspends accounts and changes their tiers"},
-		newCommand("list", "Lists the accounts that have keys, a suspension or a tier", 0, func(in *invocation) error {
+	return commandGroup(&cobra.Command{Use: "accounts", Short: "Suspends accounts and changes their tiers, limits and quotas"},
+		newCommand("list", "Lists the accounts that have keys, a suspension, a tier or an override", 0, func(in *invocation) error {
 			return callAndPrint(in, admin.ListAccounts, admin.None{}, accountsTable)
 		}),
 		newCommand("suspend ACCOUNT", "Refuses every key and token of an account", 1, func(in *invocation) error {
@@ -41,13 +42,19 @@ func accountsTable(accounts []admin.Account) string {
 	if len(accounts) == 0 {
 		return "There are no accounts."
 	}
-	rows := [][]string{{"ACCOUNT", "STATE", "KEYS", "TIER", "UNTIL"}}
+	rows := [][]string{{"ACCOUNT", "STATE", "KEYS", "TIER", "UNTIL", "OVERRIDES"}}
 	for _, account := range accounts {
 		state := admin.Active
 		if account.Suspended {
 			state = admin.Suspended
 		}
-		rows = append(rows, []string{account.Name, string(state), strconv.Itoa(account.Keys), account.Tier, timestamp(account.TierUntil)})
+		var overrides []string
+		for _, override := range account.Overrides {
+			overrides = append(overrides, overrideText(override))
+		}
+		rows = append(rows, []string{
+			account.Name, string(state), strconv.Itoa(account.Keys), account.Tier, timestamp(account.TierUntil), strings.Join(overrides, "; "),
+		})
 	}
 	return table(rows)
 }

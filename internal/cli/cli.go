@@ -103,7 +103,7 @@ func newCommand(use, short string, arguments int, run func(*invocation) error) *
 // refuseEmptyValues keeps an unset shell variable from widening a selection or
 // making a key that never expires. Only `accounts set` gives "" a meaning.
 func (in *invocation) refuseEmptyValues() error {
-	for _, name := range []string{"address", "config", "gate", "key", "account", "ip", "expires", "overlap", "until", "tier", "month", "from", "to"} {
+	for _, name := range []string{"address", "config", "gate", "key", "account", "ip", "expires", "overlap", "until", "tier", "month", "from", "to", "per"} {
 		flag := in.cmd.Flag(name)
 		if flag != nil && flag.Changed && strings.TrimSpace(flag.Value.String()) == "" && (name != "tier" || in.cmd.Name() != "set") {
 			return admin.Invalid("--%s is empty: give it a value or leave it out", name)

@@ -27,6 +27,9 @@ func (x *Exchange) price() (charge limit.Charge, dryRunPool *limit.Pool) {
 	}
 	charge.Cost = p.Cost(&x.selected)
 	charge.Windows = tier.AppendWindows(make([]*limit.Window, 0, 4), &x.selected)
+	if caller := x.who.caller; caller != nil {
+		ApplyOverrides(charge.Windows, caller.Overrides)
+	}
 	charge.Pool, dryRunPool = tier.PoolsFor(&x.selected)
 	if charge.Pool == nil {
 		charge.Pool, dryRunPool = dryRunPool, nil

@@ -71,6 +71,9 @@ func reasonOf(window *limit.Window) refusal.Reason {
 // ruleOf writes a window as its line in a Caddyfile.
 func (x *Exchange) ruleOf(window *limit.Window) string {
 	if rule := x.who.tier.LimitOf(window); rule != nil {
+		if window.Units != rule.Units {
+			return fmt.Sprintf("%s (%d for this account)", rule, window.Units)
+		}
 		return rule.String()
 	}
 	return fmt.Sprintf("housekeeping %d/%s", window.Units, policy.SpanText(window.Span))

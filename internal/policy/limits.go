@@ -50,7 +50,7 @@ func (l Limit) Window() *limit.Window { return l.window }
 
 // String is the rule as a Caddyfile has it, with a long list of selectors cut short.
 func (l Limit) String() string {
-	return l.option() + " " + strconv.FormatInt(l.Units, 10) + "/" + l.interval() + l.Brief()
+	return l.option() + " " + strconv.FormatInt(l.Units, 10) + "/" + l.Interval() + l.Brief()
 }
 
 func (l Limit) option() string {
@@ -60,7 +60,8 @@ func (l Limit) option() string {
 	return "limit"
 }
 
-func (l Limit) interval() string {
+// Interval is the window or the period, as a Caddyfile has it.
+func (l Limit) Interval() string {
 	if l.IsQuota() {
 		return string(l.Period)
 	}
@@ -85,7 +86,7 @@ func (t *Tier) prepareLimits(zone *time.Location) {
 	for i := range t.Limits {
 		l := &t.Limits[i]
 		l.window = &limit.Window{Span: l.Span, Units: l.Units, PerAccount: l.PerAccount, DryRun: l.DryRun || t.dryRun}
-		l.window.Name, l.window.FormerName = limit.Names(l.interval() + l.Selection.String())
+		l.window.Name, l.window.FormerName = limit.Names(l.Interval() + l.Selection.String())
 		if l.IsQuota() {
 			l.window.Period, l.window.Zone = l.Period, zone
 		}
