@@ -108,12 +108,7 @@ func mixFaults(t *testing.T, onError string) {
 
 func TestFleetQuotasOutliveRestarts(t *testing.T) {
 	t.Parallel()
-	// A month must not end during the test, so it is counted where that is furthest off.
-	zone := "Pacific/Kiritimati"
-	if now := time.Now().UTC(); now.Hour() >= 4 && now.Hour() < 16 {
-		zone = "UTC"
-	}
-	policy := "time_zone " + zone + "\n" + anonymousTier("limit 100/1h\nquota 3/month")
+	policy := farFromMidnight() + anonymousTier("limit 100/1h\nquota 3/month")
 	for name, start := range map[string]func(*testing.T) harness.Gate{
 		"memory": func(t *testing.T) harness.Gate { return harness.StartGate(t, policy) },
 		"redis":  func(t *testing.T) harness.Gate { return startFleet(t, 1, redistest.Start(t).URL, "", policy)[0] },
