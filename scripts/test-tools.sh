@@ -31,5 +31,4 @@ have_redis || missing "Redis" "there is no redis-server. Install it, or install 
 command -v chromium >/dev/null || missing "the console" "chromium is not on PATH"
 command -v promtool >/dev/null || missing "the alerts and the dashboard" "prometheus and promtool are not on PATH"
 command -v systemd-analyze >/dev/null || missing "the systemd unit" "systemd-analyze is not on PATH"
-command -v jq >/dev/null || missing "the audit log's query" "jq is not on PATH"
 command -v curl >/dev/null || missing "the README's first steps" "curl is not on PATH"

@@ -18,7 +18,7 @@ func TestAFleetAdmitsAndReportsExactlyATeamsQuota(t *testing.T) {
 	for _, person := range []string{"alice", "bob", "carol"} {
 		credentials = append(credentials, issuer.token(t, tokenClaims{"sub": person, "team": "acme"}))
 	}
-	burst(fleet, 5000, func(i int) harness.Request { return anyCall.Key(credentials[i%len(credentials)]) }).wantOnly(t, "admitted", "quota_exhausted")
+	flood(fleet, 5000, func(i int) harness.Request { return anyCall.Key(credentials[i%len(credentials)]) }).wantOnly(t, "admitted", "quota_exhausted")
 	wantReached(t, fleet[0].Upstream, 1000)
 	wantReportSoon(t, fleet[1].Caddy, "acme,1000,1000,0,4000")
 }
@@ -56,7 +56,7 @@ func TestQuotasAndTheLedgerOutliveReloadsAndRestarts(t *testing.T) {
 	})
 }
 
-func TestTheLedgerIsSavedWithoutAShutdown(t *testing.T) {
+func TestQuotasAndTheLedgerOutliveAKillOnceSaved(t *testing.T) {
 	t.Parallel()
 	onMemoryAndRedis(t, func(t *testing.T, global string) {
 		gate := startGateWith(t, global, withLedger(withFreeTier("quota 10/month")))
@@ -64,12 +64,15 @@ func TestTheLedgerIsSavedWithoutAShutdown(t *testing.T) {
 		config := gate.Config
 		config.Addr = ""
 		observer := harness.StartCaddy(t, config)
-		gate.Spend(t, 4, anyCall.Key(freeKey))
-		wantReportSoon(t, observer, "acme,4,4,0,0")
+		gate.Spend(t, 1, anyCall.Key(freeKey))
+		wantReportSoon(t, observer, "acme,1,1,0,0")
+		harness.Eventually(t, "a snapshot of the counters, unless Redis has them", func() bool {
+			return global != "" || len(snapshotFiles(gate)) > 0
+		})
 		gate.Kill(t)
 		gate.Start(t)
-		gate.Spend(t, 1, anyCall.Key(freeKey))
-		wantReport(t, gate.Caddy, "", "acme,5,5,0,0")
+		wantQuota(t, gate.Spend(t, 1, anyCall.Key(freeKey)), 10, 8)
+		wantReport(t, gate.Caddy, "", "acme,2,2,0,0")
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/caddy-mcpgate/mcpgate/tests/harness"
 )
 
@@ -35,10 +37,25 @@ func wantReport(t *testing.T, caddy *harness.Caddy, flags string, want ...string
 	}
 }
 
+// flood is burst with at most 100 calls in flight, which leaves this process's mock servers time to answer.
+func flood(fleet []harness.Gate, calls int, request func(i int) harness.Request) *outcomes {
+	var got outcomes
+	var callers errgroup.Group
+	callers.SetLimit(100)
+	for i := range calls {
+		callers.Go(func() error {
+			got.record(fleet[i%len(fleet)].Try(request(i)))
+			return nil
+		})
+	}
+	_ = callers.Wait() // The outcomes have the errors.
+	return &got
+}
+
 func TestTheReportCountsCallsUnitsErrorsAndRefusals(t *testing.T) {
 	t.Parallel()
 	onMemoryAndRedis(t, func(t *testing.T, global string) {
-		gate := startGateWith(t, global, withLedger("cost 20 tool:export\n"+anonymousTier("limit 2/1h")+withFreeTier("deny tool:erase")))
+		gate := startGateWith(t, global, withLedger("cost 20 tool:export\n"+anonymousTier("limit 2/1h for tool:search")+withFreeTier("deny tool:erase")))
 		search := harness.Modern.Call("search", "{}")
 		gate.Spend(t, 2, search.Key(freeKey))
 		gate.Admitted(t, harness.Legacy.Call("export", "{}").Key(freeKey))
@@ -115,7 +132,7 @@ func TestACallThroughTwoGatesIsOneCall(t *testing.T) {
 func TestInventedToolNamesDoNotGrowTheLedger(t *testing.T) {
 	t.Parallel()
 	gate := harness.StartGate(t, withLedger(withFreeTier("limit 1000/1h")))
-	burst([]harness.Gate{gate}, 2000, func(i int) harness.Request {
+	flood([]harness.Gate{gate}, 2000, func(i int) harness.Request {
 		return harness.Modern.Call(fmt.Sprint("invented_", i), "{}").Key(freeKey)
 	}).wantOnly(t, "admitted", "rate_limited")
 	if rows := len(reportLines(t, gate.Caddy, "--by tool")); rows > 133 {

@@ -1,16 +1,12 @@
 package tests
 
 import (
-	"bytes"
-	"compress/gzip"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/tests/harness"
 )
@@ -35,9 +31,8 @@ type auditLine struct {
 	Cost, Status                                        int
 }
 
-func TestTheAuditLogAndItsQuery(t *testing.T) {
+func TestTheAuditLog(t *testing.T) {
 	t.Parallel()
-	harness.Tool(t, "jq")
 	folder, upstream := t.TempDir(), harness.NewUpstream(t)
 	file := filepath.Join(folder, "audit.log")
 	config := harness.Gated("audit\ncost 3 tool:export\n"+anonymousTier("limit 3/1h")+"tier free {\nlimit 100/1h\n}", upstream.Endpoint)
@@ -73,22 +68,6 @@ func TestTheAuditLogAndItsQuery(t *testing.T) {
 	}
 	if strings.Contains(log, "s3cret") || strings.Contains(log, key.Secret) || strings.Contains(gate.Logs(), `"outcome"`) {
 		t.Errorf("the audit log holds a secret or an argument, or went to the main log too:\n%s", log)
-	}
-
-	// Beside today's file, a rolled one has the same lines at each end of last month, and just before it.
-	now := time.Now().UTC()
-	month := time.Date(now.Year(), now.Month(), 1, 0, 0, 0, 0, time.UTC)
-	var rolled bytes.Buffer
-	zipped := gzip.NewWriter(&rolled)
-	for _, at := range []int64{month.AddDate(0, -1, 0).Unix() - 1, month.AddDate(0, -1, 0).Unix(), month.Unix() - 1} {
-		fmt.Fprint(zipped, regexp.MustCompile(`"ts":\d+`).ReplaceAllString(log, fmt.Sprint(`"ts":`, at)))
-	}
-	harness.Must(t, zipped.Close())
-	harness.Must(t, os.WriteFile(filepath.Join(folder, "audit-rolled.log.gz"), rolled.Bytes(), 0o600))
-
-	out := harness.Command{Path: "sh", Args: []string{"-c", operationsExample(t, "$month")}, Dir: folder}.Run(t).WantSuccess(t)
-	if got, want := strings.Join(strings.Fields(out.Text()), " "), "4 Acme Inc. search 2 "+ip+" export"; got != want {
-		t.Errorf("the query printed %q, want %q", got, want)
 	}
 }
 

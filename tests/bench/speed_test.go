@@ -33,6 +33,8 @@ var targets = []struct {
 	{"429-redis", "stock", 2.5},
 	{"cache-hit", "stock", 2.5},
 	{"callers", "memory", 0.90},
+	{"ledger", "memory", 0.95},
+	{"redis-ledger", "redis-callers", 0.95},
 	{"rules-ten", "rules-none", 0.95},
 	{"rules-expression", "rules-none", 0.90},
 }
