@@ -136,3 +136,20 @@ func TestTimeoutStopsARealServersToolAndLeavesTheClientUsable(t *testing.T) {
 		wantMetric(t, gate, 1, "requests_total", "outcome=timed_out")
 	})
 }
+
+func TestTimeoutStopsATranslatedCallAndAFailedStartSpendsNothing(t *testing.T) {
+	t.Parallel()
+	policy := anonymousTier("limit 10/1h for tool:slow_wait tool:gone_wait") + fmt.Sprint("timeout ", shortTimeout, " for tool:slow_wait")
+	forEachFixture(t, harness.Eras, func(t *testing.T, options string) {
+		servers := proxyBlock(serverBlock("slow", strings.TrimSuffix(options, "\ntranslate")), serverBlock("gone", "command false"))
+		gate := harness.StartCaddy(t, harness.Config{Site: "mcp_gate {\n" + policy + "\n}\n" + servers})
+		gate.Send(t, harness.Modern.Call("gone_wait", "")).WantRefusal(t, 502, "upstream_unavailable")
+		gate.Send(t, harness.Modern.Call("slow_pid", "")).WantOK(t)
+		for i, era := range harness.Eras {
+			wantQuota(t, gate.Send(t, era.Call("slow_wait", "")).WantRefusal(t, 504, "timed_out"), 10, 9-i)
+		}
+		harness.Eventually(t, "the server to stop both calls", func() bool {
+			return toolText(t, gate, harness.Modern.Call("slow_waits", "")) == "2 begun, 2 cancelled"
+		})
+	})
+}
