@@ -2,6 +2,7 @@ package caddymodule
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -12,8 +13,8 @@ import (
 )
 
 // warnIfUnreached logs a warning if every request is answered before it gets to
-// the gate that is being provisioned. That happens in a route block and in JSON,
-// where handlers run in the order in which they are written.
+// the gate that is being provisioned, or if the gate comes last, after a proxy. That
+// happens in a route block and in JSON, where handlers run in the order in which they are written.
 func warnIfUnreached(ctx caddy.Context, name string) {
 	var enclosing []caddyhttp.RouteList
 	if server := serverOf(ctx); server != nil {
@@ -24,6 +25,7 @@ func warnIfUnreached(ctx caddy.Context, name string) {
 			enclosing = append(enclosing, subroute.Routes)
 		}
 	}
+	isLast, earlierProxy := true, ""
 	for _, routes := range enclosing {
 		// Caddy loads routes in order, and drops a route's JSON once all its handlers are loaded.
 		own := slices.IndexFunc(routes, func(route caddyhttp.Route) bool { return len(route.HandlersRaw) > 0 })
@@ -38,7 +40,30 @@ func warnIfUnreached(ctx caddy.Context, name string) {
 			ctx.Slogger().Warn(fmt.Sprintf(text, directive), "gate", name)
 			return
 		}
+		isLast = isLast && gateAt == len(written)-1 && (own == len(routes)-1 || routes[own].Terminal)
+		earlierProxy = cmp.Or(earlierProxy, proxyAmong(before))
 	}
+	if isLast && earlierProxy != "" {
+		const text = "`mcp_gate` is never reached by the requests that `%s` answers before it, and no handler comes after it. Write mcp_gate above %[1]s"
+		ctx.Slogger().Warn(fmt.Sprintf(text, earlierProxy), "gate", name)
+	}
+}
+
+// proxyAmong names a proxy among the routes, whatever its matchers, or returns "".
+// It leaves out terminal routes, which is what a Caddyfile's other sites are.
+func proxyAmong(routes caddyhttp.RouteList) (name string) {
+	for _, route := range routes {
+		if route.Terminal {
+			continue
+		}
+		for _, handler := range outlinesOf(route) {
+			if handler.Name == "reverse_proxy" || handler.Name == "mcp_proxy" {
+				return handler.Name
+			}
+			name = cmp.Or(name, proxyAmong(handler.Routes))
+		}
+	}
+	return name
 }
 
 // answeringDirective names a handler among the routes that gets every request and

@@ -183,6 +183,8 @@ func TestValidationWarnsOfAVoidLine(t *testing.T) {
 		"route {\n" + up.Proxy() + "mcp_gate\n}":                                    true,
 		"route {\n" + up.Proxy() + "header /a X y\nhandle /mcp {\nmcp_gate\n}\n}":   true,
 		"route {\nhandle {\n" + up.Proxy() + "}\nmcp_gate\n}":                       true,
+		"route {\nreverse_proxy /mcp " + up.Addr + "\nmcp_gate\n}":                  true,
+		"route {\nreverse_proxy /docs " + up.Addr + "\nmcp_gate\n}\n" + up.Proxy():  false,
 		"route {\nrespond /health ok\nmcp_gate\n" + up.Proxy() + "}":                false,
 		up.Proxy() + "mcp_gate\nforward_auth " + up.Addr + " {\nuri /check\n}":      false,
 		"handle /a {\n" + up.Proxy() + "}\nhandle {\n" + up.Proxy() + "mcp_gate\n}": false,
