@@ -18,7 +18,7 @@ func requireOption(rules *[]ArgumentRule) option {
 			rule.DryRun, args = true, args[:len(args)-1]
 		}
 		switch {
-		case slices.Contains(args, "dry_run"), slices.Contains(args, ""):
+		case slices.ContainsFunc(args, looksLikeDryRun), slices.Contains(args, ""):
 			return errUsage
 		case len(args) == 2:
 			rule.Expression = args[1]
@@ -39,6 +39,9 @@ func requireOption(rules *[]ArgumentRule) option {
 		return err
 	}}
 }
+
+// looksLikeDryRun also matches DRY_RUN, which would otherwise be taken for one more pattern of an enforced rule.
+func looksLikeDryRun(word string) bool { return strings.EqualFold(word, "dry_run") }
 
 // hideOption reads `hide_capabilities`, which may stand in a gate and in a tier.
 func hideOption(names *[]string) option {

@@ -104,6 +104,7 @@ func TestAMistakeInARuleSaysWhatToWrite(t *testing.T) {
 		"require tool:a args.n <= 5":              "`<expression>`",
 		`require tool:a args.n in [1, 2]`:         "backticks",
 		"require tool:a tool:b path under /a":     "one selector",
+		"require tool:a path in x DRY_RUN":        "may end in dry_run",
 		"require tool:a path in dry_run":          "write this line as",
 		"require tool:a `args.n <`":               "column 9",
 		"hide_capabilities Roots":                 "elicitation roots sampling",
