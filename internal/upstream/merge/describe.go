@@ -2,7 +2,9 @@ package merge
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/message"
@@ -21,7 +23,10 @@ func (s *Server) Describe(ctx context.Context, r *call.Request) (*call.Descripti
 	r = s.outgoing(r)
 	replies := askAll(ctx, s.members, func(ctx context.Context, m *member) (*call.Description, error) { return m.Server.Describe(ctx, r) })
 	leftOut, err := leaveOut(ctx, s, describing, replies)
-	if err != nil {
+	// Programs may all be slow at once, as when npx downloads them. A client whose handshake
+	// fails seldom tries again, so it is let in while any server may still be starting.
+	starting := slices.ContainsFunc(replies, func(r reply[*call.Description]) bool { return errors.Is(r.err, errSlow) })
+	if err != nil && (!starting || ctx.Err() != nil) {
 		return nil, err
 	}
 	var capabilities, rest message.Object

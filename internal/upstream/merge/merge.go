@@ -28,6 +28,8 @@ import (
 // patience is how long an answer that needs every server waits for the slowest.
 const patience = 4 * time.Second
 
+var errSlow = fmt.Errorf("it did not answer within %s", patience)
+
 // Member is one of the servers.
 type Member struct {
 	Name, Prefix string
@@ -149,7 +151,7 @@ func askAll[T any](ctx context.Context, members []*member, ask func(context.Cont
 			value, err := ask(ctx, m)
 			if _, isFailure := errors.AsType[*admission.Failure](err); err != nil && !isFailure && !errors.Is(ctx.Err(), context.Canceled) {
 				if ctx.Err() != nil {
-					err = fmt.Errorf("it did not answer within %s", patience)
+					err = errSlow
 				}
 				m.Failed(err)
 				err = admission.Unanswered(fmt.Errorf("server %s: %w", m.Name, err))

@@ -87,6 +87,22 @@ func TestASlowServerIsLeftOutWithinFiveSeconds(t *testing.T) {
 	})
 }
 
+func TestAClientConnectsWhileEveryServerIsStillStarting(t *testing.T) {
+	s := New([]Member{{Name: "slow", Server: delayed(time.Minute), Failed: func(error) {}}}, func() *slog.Logger { return slog.New(slog.DiscardHandler) })
+	defer s.Close()
+
+	synctest.Test(t, func(t *testing.T) {
+		r := &call.Request{Method: message.ListTools}
+		description, err := s.Describe(t.Context(), r)
+		if err != nil || !call.Has(description.Capabilities, "tools", "listChanged") {
+			t.Errorf("the handshake gave %+v, %v", description, err)
+		}
+		if answer, err := s.Call(t.Context(), r); err == nil {
+			t.Errorf("no server has answered, but the list is %s", answer.Result)
+		}
+	})
+}
+
 func TestTemplates(t *testing.T) {
 	for _, c := range []struct {
 		template, uri string
