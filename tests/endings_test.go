@@ -153,6 +153,29 @@ func TestAWithdrawnCallerGetsALastEventAndAnAuditLine(t *testing.T) {
 	harness.WantContains(t, gate.Upstream.Last(t).Body, `"notifications/cancelled"`, `"requestId":8`)
 }
 
+func TestALastEventArrivesOnASiteThatCompresses(t *testing.T) {
+	t.Parallel()
+	const encode, policy = "encode gzip\n", "mcp_gate {\n" + twoTiers + "}\n"
+	for name, c := range map[string]struct{ directives, coding string }{
+		"encode behind the gate": {encode + policy, ""},
+		"encode before the gate": {"route {\n" + encode + policy + "}\n", "gzip"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			upstream := harness.NewUpstream(t)
+			holdStreams(upstream, nil)
+			gate := harness.Gate{Caddy: harness.StartCaddy(t, harness.Config{Site: c.directives + upstream.Proxy()}), Upstream: upstream}
+			key := gate.CreateKey(t, "--account", "acme")
+			stream := begun(t, gate, anyCall.Key(key.Secret).With("Accept-Encoding", "gzip"))
+			gate.CLI(t, "keys", "revoke", key.ID).WantSuccess(t)
+			wantLastEvent(t, stream, `"reason":"invalid_key"`)
+			if header := stream.Header; header.Get("Content-Encoding") != c.coding || strings.Contains(fmt.Sprint(header), "no-transform") {
+				t.Errorf("got the header %v", header)
+			}
+		})
+	}
+}
+
 func TestAReloadJudgesOpenStreamsByTheNewRules(t *testing.T) {
 	t.Parallel()
 	const anonymous = "tier anonymous {\nlimit 100/1m\n}\n"

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 
@@ -67,6 +68,24 @@ func TestStreamsThatAreBrokenOffInstead(t *testing.T) {
 	} {
 		if body, broken := serveOrBreak(g, c.request, failingAfter(c.header, c.start)); !broken || body != c.start {
 			t.Errorf("%s: broken %t, %q", name, broken, body)
+		}
+	}
+}
+
+func TestAStreamKeepsItsOwnCacheControl(t *testing.T) {
+	outer, inner := newGate(t, Config{Name: "outer"}, limitedTo(50)), newGate(t, Config{}, limitedTo(50))
+	for _, own := range [][]string{nil, {"no-cache, no-transform"}} {
+		upstream := nextFunc(func(w http.ResponseWriter, _ *http.Request) error {
+			w.Header().Set("Content-Type", "text/event-stream")
+			for _, value := range own {
+				w.Header().Add("Cache-Control", value)
+			}
+			_, err := io.WriteString(w, ": ping\n\n")
+			return err
+		})
+		w := serve(outer, call(), nextFunc(func(w http.ResponseWriter, r *http.Request) error { return inner.Begin(w, r, client).Serve(upstream) }))
+		if got := w.Result().Header["Cache-Control"]; !slices.Equal(got, own) {
+			t.Errorf("got %q, want %q", got, own)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/listing"
 	"github.com/caddy-mcpgate/mcpgate/internal/sse"
@@ -78,7 +79,30 @@ func (w *relay) prepare(ctx context.Context, x *Exchange) {
 	}
 }
 
-func (w *relay) Header() http.Header { return w.x.client.Header() }
+// keepPlain is a value of Cache-Control that is taken off again before the client sees it.
+const keepPlain = "no-transform, mcp-gate"
+
+// Header also stops Caddy's encode, which runs behind the gate, from compressing an
+// event stream. The gate could not add a last event to that. This is the only moment
+// to say so, because encode reads the header and decides before it calls WriteHeader.
+func (w *relay) Header() http.Header {
+	header := w.x.client.Header()
+	if w.status == 0 && sse.IsStream(header) && !slices.Contains(header["Cache-Control"], keepPlain) {
+		header.Add("Cache-Control", keepPlain)
+	}
+	return header
+}
+
+func dropKeepPlain(header http.Header) {
+	values := header["Cache-Control"]
+	switch at := slices.Index(values, keepPlain); {
+	case at < 0:
+	case len(values) == 1:
+		delete(header, "Cache-Control")
+	default:
+		header["Cache-Control"] = slices.Delete(values, at, at+1)
+	}
+}
 
 // isStopped reports whether what the next handler writes must be dropped.
 func (w *relay) isStopped() bool {
@@ -93,6 +117,7 @@ func (w *relay) WriteHeader(status int) {
 		w.x.client.ResponseWriter.WriteHeader(status)
 	default:
 		w.status = status
+		dropKeepPlain(w.Header())
 		w.begin()
 		w.to.WriteHeader(status)
 	}
