@@ -124,7 +124,7 @@ func TestAMistakeInARuleSaysWhatToWrite(t *testing.T) {
 		"capacity 5 wait":                         "[wait <duration>]",
 		"capacity 5\ncapacity 6":                  "keep one",
 		"errors {\ntool_results auth_required\n}": "sign in",
-		"errors {\ntool_results forbiden\n}":      "did you mean forbidden",
+		"errors {\ntool_results forbiden\n}":      "did you mean forbidden", //nolint:misspell // the slip is the input
 	} {
 		if _, err := warningsOf(t, lines); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%q: got %v, want %q", lines, err, says)

@@ -125,7 +125,7 @@ func (m *Limiter) openLocked(sh *shard, s *limit.Subject, w *limit.Window, tier 
 			sh.counters = map[holder][]counter{}
 		}
 		h := holderOf(s.Holder(w))
-		counters := append(sh.counters[h], counter{})
+		counters := append(sh.counters[h], counter{}) //nolint:gocritic // it is stored in the map below
 		if len(counters) == 1 {
 			m.callers.Add(1)
 		}
