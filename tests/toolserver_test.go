@@ -138,7 +138,14 @@ func wantSectionCut(t *testing.T, r libraryReader, most int, want *book.Book) {
 		end = chapter.Page
 	}
 	got := readLibrary[libraryPages](t, r, "shamela_get_book_section", fmt.Sprintf(`{"book_id":1,"title_id":%d}`, longest.ID))
-	if got.Total <= 10 || len(got.Pages) != min(most, got.Total) || got.Truncated != (got.Total > most) || got.Truncated && got.Next != longest.Page+most {
+	// Long pages fill an answer before the cap is reached. An answer holds each page twice.
+	count, size := len(got.Pages), 0
+	for _, page := range got.Pages {
+		size += 2 * (len(page.Body) + len(page.Foot))
+	}
+	rightCount := count == min(most, got.Total) || count < most && size > 100_000
+	rightEnd := got.Truncated == (count < got.Total) && (!got.Truncated || got.Next == longest.Page+count)
+	if got.Total <= 10 || !rightCount || !rightEnd {
 		t.Errorf("%d of the %d pages from %d, then %d; want at most %d", len(got.Pages), got.Total, longest.Page, got.Next, most)
 	}
 }
