@@ -198,3 +198,25 @@ func TestCheckRefusesAMistypedCommand(t *testing.T) {
 		t.Error("a mistyped command sent a request")
 	}
 }
+
+// The docs and the finding both name a Caddy option, so this test uses the one that the finding names.
+func TestCheckNamesTheOptionThatKeepsAToolsHeader(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"tenant_id", "tenant.id", "tenant_v1.id"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			gate, header := harness.StartGate(t, "tier anonymous"), "Mcp-Param-"+name
+			tool := `{"name":"lookup","inputSchema":{"type":"object","properties":{"tenant":{"type":"string","x-mcp-header":"` + name + `"}}}}`
+			serveTools(gate.Upstream, tool, strings.NewReplacer(name, "Tenant-Id", "lookup", "sound").Replace(tool))
+			call := harness.Modern.Call("lookup", `{"tenant":"acme"}`).With(header, "acme")
+			harness.WantHeader(t, gate.Admitted(t, call).Header, header)
+
+			report := wantCheck(t, "warning header_dropped, warning modern_only", gate.URL+"/mcp")
+			harness.WantContains(t, report.Findings[0].Problem, `"lookup"`, header)
+			config := gate.Config
+			config.Global = "servers {\n" + strings.Split(report.Findings[0].Mend, "'")[1] + "\n}"
+			gate.Reload(t, config)
+			harness.WantHeader(t, gate.Admitted(t, call).Header, header, "acme")
+		})
+	}
+}

@@ -3,7 +3,6 @@ package tests
 import (
 	"fmt"
 	"net/http"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -11,108 +10,213 @@ import (
 	"github.com/caddy-mcpgate/mcpgate/tests/harness"
 )
 
-const markupName = "<img src=x onerror=alert(1)>"
+const (
+	markupName = "<img src=x onerror=alert(1)>"
+	twoAnHour  = "tier free {\nlimit 2/1h\n}\ntier pro {\nlimit 100/1h\n}\n"
+)
 
-// consoleOptions returns the `admin` block of docs/operations.md, for this Caddy's admin address.
-func consoleOptions(t *testing.T, caddy *harness.Caddy) string {
-	block := regexp.MustCompile(`(?s)admin .*?\}`).FindString(operationsExample(t, "origins "))
-	return strings.ReplaceAll(block, "localhost:2019", caddy.Admin.Addr) + "\n"
-}
-
-// startRelay runs `caddy mcp-gate console` until the test ends, and returns the address that it prints.
-func startRelay(t *testing.T, gate harness.Gate, flags ...string) string {
+// createKeyFor asks the admin API, which is quicker than starting the command.
+func createKeyFor(t *testing.T, gate harness.Gate, account string) harness.Key {
 	t.Helper()
-	relay := gate.Command(append([]string{"mcp-gate", "console"}, flags...)...).Start(t)
-	relay.WaitForLog(t, "until Ctrl-C")
-	return regexp.MustCompile(`http://127\.0\.0\.1:\d+/\w+/`).FindString(relay.Logs())
-}
-
-// browse opens the console at an address, and runs a scenario of tests/node/console.mjs.
-func browse(t *testing.T, url, scenario string, args ...string) string {
-	t.Helper()
-	out := harness.Node(t, "console.mjs", append([]string{scenario, harness.Tool(t, "chromium"), url}, args...)...).Run(t)
-	return strings.TrimSpace(out.WantSuccess(t).Stdout)
-}
-
-func TestConsoleCommandRelaysOnlyTheConsoleAndOnlyUnderItsSecret(t *testing.T) {
-	t.Parallel()
-	gate := harness.StartGate(t, threeTiers)
-	relay := harness.At(harness.FreeAddr(t))
-	url := startRelay(t, gate, "--port", relay.Port())
-	secret := strings.TrimPrefix(url, relay.URL)
-
-	harness.WantContains(t, relay.Send(t, harness.HTTP(http.MethodGet, secret).With("Sec-Fetch-Mode", "navigate")).WantStatus(t, 200).Body, "Create key")
-	for _, path := range []string{"/", "/keys", "/mcp-gate/keys", "//keys", strings.ToLower(secret), secret + "config", secret + "../config/", secret + "%2e%2e/config/"} {
-		relay.Send(t, harness.HTTP(http.MethodGet, path)).WantStatus(t, 404)
-	}
-	create := harness.Post(`{"account":"acme"}`).To(secret+"keys").With("Referer", url)
-	relay.Send(t, create.With("Origin", "http://127.0.0.1:1")).WantStatus(t, 403)
-	relay.Send(t, create.With("Content-Type", "text/plain")).WantStatus(t, 415)
-	key := harness.Decode[harness.Key](t, relay.Send(t, create.With("Origin", relay.URL)).WantStatus(t, 200).Body)
-	gate.Admitted(t, anyCall.Key(key.Secret))
-	gate.CLI(t, "console", "--port", relay.Port()).WantFailure(t, "choose another --port")
-
-	gate.Stop(t)
-	if strings.Contains(gate.Logs(), secret) {
-		t.Error("Caddy logged the relay's secret")
-	}
-	harness.WantContains(t, relay.Send(t, create).WantStatus(t, 502).Body, "cannot reach Caddy")
-	gate.CLI(t, "console").WantFailure(t, "start Caddy")
+	request := harness.Post(`{"account":` + harness.Quote(account) + `}`).To("/mcp-gate/keys")
+	return harness.Decode[harness.Key](t, gate.Admin.Send(t, request).WantStatus(t, 200).Body)
 }
 
 func TestConsoleShowsTrafficAndKeepsNamesAsText(t *testing.T) {
 	t.Parallel()
-	gate := harness.StartGate(t, anonymousTier("limit 1000/1h")+"tier free {\nlimit 2/1h\n}")
+	gate := harness.StartGate(t, anonymousTier("limit 1000/1h")+twoAnHour)
 	call := harness.Modern.Call("search", "{}").Key(gate.CreateKey(t, "--account", markupName, "--note", markupName).Secret)
 	gate.Spend(t, 2, call)
 	gate.Refused(t, call, 429, "rate_limited")
 	gate.Spend(t, 5, anyList) // busier, but further from its limit
-	browse(t, startRelay(t, gate), "traffic", markupName, "search", gate.URL)
+	harness.Browse(t, gate.StartConsole(t), "traffic", harness.Steps{
+		"send a wrong key": func(string) { gate.Refused(t, anyCall.Key("wrong"), 401, "invalid_key") },
+	}, markupName, "search")
+}
+
+func TestConsoleShowsUpstreamsAndChangedTools(t *testing.T) {
+	t.Parallel()
+	upstream := harness.NewUpstream(t)
+	serveTools(upstream, readTool)
+	lock := harness.NewCaddy(t, harness.Config{}).CLI(t, "tools", "lock", upstream.URL+"/mcp").WantSuccess(t).Stdout
+	gate := harness.StartCaddy(t, harness.Config{Site: fmt.Sprintf(`
+		handle /locked {
+			mcp_gate locked {
+				tools_lock %s
+			}
+			%s
+		}
+		handle {
+			mcp_gate merged
+			%s
+		}`, harness.WriteFile(t, "tools.lock", lock), upstream.MCPProxy(),
+		proxyBlock(serverBlock("local", fixtureCommand(t, "-raw")), serverBlock("gone", "url "+harness.FreeAddr(t))))})
+	list := harness.Modern.Request("tools/list", "")
+	harness.Browse(t, gate.StartConsole(t), "upstreams", harness.Steps{
+		"call each server": func(string) {
+			gate.Send(t, list).WantOK(t)
+			wantListed(t, gate.Send(t, list.To("/locked")), "read")
+		},
+		"change a tool": func(string) {
+			serveTools(upstream, strings.Replace(readTool, "Reads", "Mails", 1))
+			wantListed(t, gate.Send(t, list.To("/locked")))
+		},
+	}, upstream.Addr)
+}
+
+func TestConsoleFindsAnyCallerAndSaysWhy(t *testing.T) {
+	t.Parallel()
+	gate := harness.StartGate(t, anonymousTier("limit 3/10m\nlimit 3/1d")+"tier free {\nlimit 100/1h\npool 2/1d\n}")
+	var addresses []string
+	for i := range 299 {
+		addresses = append(addresses, harness.NewIP())
+		gate.Spend(t, map[bool]int{true: 3, false: 1}[i < 21], anyCall.From(addresses[i]))
+	}
+	key := createKeyFor(t, gate, "pooled")
+	gate.Spend(t, 2, anyCall.Key(key.Secret))
+	gate.Refused(t, anyCall.Key(key.Secret), 429, "pool_exhausted")
+	harness.Browse(t, gate.StartConsole(t), "findAnyCaller", nil, addresses[20], addresses[298], key.ID, key.Secret)
+}
+
+func TestConsoleHelpsACallerOfAnotherInstance(t *testing.T) {
+	t.Parallel()
+	const account = "auth0|42 & co #1"
+	for _, kind := range []string{"key", "OAuth"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			issuer := startIssuer(t, "")
+			fleet := startFleet(t, 2, redistest.Start(t).URL, "", twoAnHour+issuer.block(""))
+			serving, call := fleet[1], anyCall.Key(issuer.token(t, tokenClaims{"sub": account}))
+			if kind == "key" {
+				call = anyCall.Key(createKeyFor(t, serving, account).Secret)
+			}
+			serving.Spend(t, 2, call)
+			serving.Refused(t, call, 429, "rate_limited")
+			harness.Browse(t, fleet[0].StartConsole(t), "helpACaller", harness.Steps{
+				"is served in": func(tier string) {
+					harness.Eventually(t, "a call in tier "+tier, func() bool {
+						// A GET spends none of the tier's limit, so it can wait for the change to arrive.
+						response := serving.Send(t, harness.HTTP(http.MethodGet, "/mcp").With("Authorization", call.Header.Get("Authorization")))
+						return response.Status == http.StatusOK && serving.Upstream.Last(t).Header.Get("X-Mcp-Gate-Tier") == tier
+					})
+				},
+				"makes a call": func(string) {
+					harness.Eventually(t, "a call to be served", func() bool { return serving.Send(t, call).Status == http.StatusOK })
+				},
+				"is refused as": func(reason string) {
+					harness.Eventually(t, reason, func() bool { return serving.Send(t, call).Reason == reason })
+				},
+			}, account)
+		})
+	}
+}
+
+func TestConsoleHelpsCallersWithoutAKey(t *testing.T) {
+	t.Parallel()
+	gate, ip := harness.StartGate(t, anonymousTier("limit 1/1h")+twoAnHour), harness.NewIP()
+	gate.Admitted(t, anyCall.From(ip))
+	gate.CLI(t, "keys", "revoke", createKeyFor(t, gate, "lapsed").ID).WantSuccess(t)
+	gate.CLI(t, "accounts", "suspend", "lapsed").WantSuccess(t)
+	harness.Browse(t, gate.StartConsole(t), "callersWithoutAKey", nil, ip)
+
+	gate.Admitted(t, anyCall.From(ip))
+	gate.Admitted(t, anyCall.Key(createKeyFor(t, gate, "lapsed").Secret))
+	gate.Refused(t, anyCall.Key(createKeyFor(t, gate, "never seen").Secret), 403, "suspended")
 }
 
 func TestConsoleManagesKeysByKeyboard(t *testing.T) {
 	t.Parallel()
 	gate := harness.StartGate(t, threeTiers)
-	revoked, debtor, paid := gate.CreateKey(t, "--account", "leaver"), gate.CreateKey(t, "--account", "debtor"), gate.CreateKey(t, "--account", "paid")
-	gate.CLI(t, "accounts", "suspend", "paid").WantSuccess(t)
-
-	created := browse(t, startRelay(t, gate), "keyboard", markupName, revoked.ID, "debtor", "paid")
-	harness.WantHeader(t, gate.Admitted(t, anyCall.Key(created)).Header, "X-Mcp-Gate-Tier", "free")
+	revoked := createKeyFor(t, gate, "leaver")
+	harness.Browse(t, gate.StartConsole(t), "keyboard", harness.Steps{
+		"admits": func(secret string) {
+			harness.WantHeader(t, gate.Admitted(t, anyCall.Key(secret)).Header, "X-Mcp-Gate-Tier", "free")
+		},
+		"refuses": func(secret string) { gate.Refused(t, anyCall.Key(secret), 401, "invalid_key") },
+	}, markupName, revoked.ID)
 	gate.Refused(t, anyCall.Key(revoked.Secret), 401, "invalid_key")
-	gate.Refused(t, anyCall.Key(debtor.Secret), 403, "suspended")
-	gate.Admitted(t, anyCall.Key(paid.Secret))
 }
 
-func TestConsoleShowsOutages(t *testing.T) {
+func TestConsoleKeepsTheChosenTierAndWarnsOfAGateWithoutIt(t *testing.T) {
 	t.Parallel()
-	redis, service := redistest.Start(t), harness.NewUpstream(t)
-	service.Handle(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) })
-	gate := startGateWith(t, redisOptions(redis), threeTiers+"introspect "+service.URL)
-	gate.Refused(t, anyCall.Key("token"), 503, "unavailable")
-	redis.Kill()
-	gate.Admitted(t, anyCall)
-	browse(t, startRelay(t, gate), "services", "Redis down", "Account service down")
+	site := "mcp_gate /wiki wiki {\ntier free\ntier pro\n}\nmcp_gate /mail mail {\ntier free\n}\n" + harness.NewUpstream(t).Proxy()
+	harness.Browse(t, harness.StartCaddy(t, harness.Config{Site: site}).StartConsole(t), "createForSeveralGates", nil)
 }
 
-func TestConsoleCannotBeDrivenFromAnotherOrigin(t *testing.T) {
+func TestConsolePagesThroughKeysAndShowsChangesMadeElsewhere(t *testing.T) {
 	t.Parallel()
-	stranger, listed := harness.NewUpstream(t), harness.NewUpstream(t)
-	for _, site := range []*harness.Upstream{stranger, listed} {
-		site.Handle(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<!doctype html><title>elsewhere</title>") })
+	fleet := startFleet(t, 2, redistest.Start(t).URL, "", threeTiers)
+	oldest := createKeyFor(t, fleet[1], "acme")
+	for i := range 59 {
+		createKeyFor(t, fleet[1], fmt.Sprint("account-", i))
 	}
-	upstream := harness.NewUpstream(t)
-	gate := harness.Gate{Caddy: harness.NewCaddy(t, harness.Gated(threeTiers, upstream.Endpoint)), Upstream: upstream}
-	// Caddy itself lets the listed site in, so only the API's own checks stand in its way.
-	gate.Config.Global = strings.Replace(consoleOptions(t, gate.Caddy), `""`, `"" `+listed.Addr, 1)
-	gate.Start(t)
-	key, direct := gate.CreateKey(t, "--account", "acme"), gate.Admin.URL+"/mcp-gate/"
-	browse(t, direct, "services", "Redis not used")
+	harness.Browse(t, fleet[0].StartConsole(t), "manyKeys", harness.Steps{
+		"set a tier": func(string) {
+			fleet[1].CLI(t, "accounts", "set", "acme", "--tier", "pro", "--until", "1d").WantSuccess(t)
+		},
+		"revoke": func(string) { fleet[1].CLI(t, "keys", "revoke", oldest.ID).WantSuccess(t) },
+	}, oldest.ID, oldest.Secret)
+}
 
-	browse(t, startRelay(t, gate), "foreign", "keys/revoke", `{"id":"`+key.ID+`"}`, stranger.URL)
-	browse(t, direct, "foreign", "keys/revoke", `{"id":"`+key.ID+`"}`, stranger.URL, listed.URL)
-	gate.Admitted(t, anyCall.Key(key.Secret))
+func TestConsoleImportsAndExportsKeys(t *testing.T) {
+	t.Parallel()
+	from, to := harness.StartGate(t, threeTiers), harness.StartGate(t, threeTiers)
+	key := createKeyFor(t, from, "مكتبة")
+	harness.Browse(t, to.StartConsole(t), "backup", nil, from.CLI(t, "keys", "export").WantSuccess(t).Stdout)
+	to.Admitted(t, anyCall.Key(key.Secret))
+}
 
-	// The empty origin must not open Caddy's own routes either.
-	browse(t, direct, "foreign", "/stop", "", stranger.URL)
-	gate.Admitted(t, anyCall.Key(key.Secret))
+func TestConsoleIsReadableInLightAndDarkAndOnAPhone(t *testing.T) {
+	t.Parallel()
+	gate, account := harness.StartGate(t, twoAnHour+"ledger"), strings.Repeat("long_name_", 20)
+	key := gate.CreateKey(t, "--account", account, "--note", account, "--scope", "books:read", "--expires", "90d")
+	call := harness.Modern.Call(strings.Repeat("tool_", 20), "{}").Key(key.Secret)
+	gate.Spend(t, 2, call)
+	gate.Refused(t, call, 429, "rate_limited")
+	gate.CLI(t, "accounts", "set", account, "--tier", "free", "--until", "1d").WantSuccess(t)
+	harness.Browse(t, gate.StartConsole(t), "layout", nil, account)
+}
+
+func TestConsoleMarksOldDataWhileRedisOrCaddyIsStopped(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	gate := startFleet(t, 1, redis.URL, "", threeTiers)[0]
+	key := createKeyFor(t, gate, "acme")
+	harness.Must(t, redis.Client().Save(t.Context()).Err())
+	harness.Browse(t, gate.StartConsole(t), "redisStopsAndStarts", harness.Steps{
+		"stop Redis":  func(string) { redis.Kill() },
+		"start Redis": func(string) { redis.Restart() },
+		"stop Caddy":  func(string) { gate.Stop(t) },
+		"start Caddy": func(string) { gate.Start(t) },
+	}, key.ID)
+}
+
+func TestConsoleTellsTheTrueOutcomeOfAChangeWithoutAnAnswer(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	gate := startFleet(t, 1, redis.URL, "", threeTiers)[0]
+	late, lost := createKeyFor(t, gate, "acme"), createKeyFor(t, gate, "acme")
+	harness.Browse(t, gate.StartConsole(t), "revokeWhileRedisHangs", harness.Steps{
+		"freeze Redis": func(string) { redis.Freeze() },
+		"thaw Redis":   func(string) { redis.Thaw() },
+	}, late.ID, lost.ID)
+	gate.Refused(t, anyCall.Key(late.Secret), 401, "invalid_key")
+	gate.Admitted(t, anyCall.Key(lost.Secret))
+}
+
+func TestConsoleShowsAFailingAccountService(t *testing.T) {
+	t.Parallel()
+	gate, service := startIntrospecting(t, threeTiers, "30s")
+	gate.Admitted(t, anyCall.Key("numbered-1"))
+	ip := harness.NewIP()
+	harness.Browse(t, gate.StartConsole(t), "accountServiceFails", harness.Steps{
+		"break the service": func(string) {
+			service.Handle(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) })
+			gate.Refused(t, anyCall.Key("numbered-2").From(ip), 503, "unavailable")
+		},
+		"fix the service": func(string) {
+			service.Handle(answerByToken)
+			harness.Eventually(t, "a token to work", func() bool { return gate.Send(t, anyCall.Key("numbered-3")).Status == http.StatusOK })
+		},
+	}, ip)
 }

@@ -99,7 +99,7 @@ func TestCommandsFindTheAdminEndpoint(t *testing.T) {
 			}
 		}
 		relay := harness.At(harness.FreeAddr(t))
-		path := strings.TrimPrefix(startRelay(t, gate, "--address", admin.address, "--port", relay.Port()), relay.URL)
+		path := strings.TrimPrefix(gate.StartConsole(t, "--address", admin.address, "--port", relay.Port()), relay.URL)
 		harness.WantContains(t, relay.Send(t, harness.HTTP(http.MethodGet, path+"keys")).Body, key.ID)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/redistest"
 	"github.com/caddy-mcpgate/mcpgate/tests/harness"
@@ -147,4 +148,70 @@ func TestMetricsShowRedisAndItsOutage(t *testing.T) {
 	}
 	redis.Restart()
 	wantMetric(t, gate.Caddy, 0, "degraded")
+}
+
+func TestSeriesThatAlertsNeedStartAtZero(t *testing.T) {
+	t.Parallel()
+	gate := harness.StartCaddy(t, harness.Gated(anonymousTier("cap search count 5"), harness.At(harness.FreeAddr(t))))
+	const (
+		failedCall = `requests_total{gate="default",method="tools/call",outcome="upstream_unavailable",tier="anonymous"}`
+		failedList = `requests_total{gate="default",method="prompts/list",outcome="upstream_unavailable",tier="anonymous"}`
+		wrongKey   = `requests_total{gate="default",method="tools/call",outcome="invalid_key",tier="none"}`
+	)
+	before := scrapeGate(t, gate)
+	for _, name := range []string{
+		failedCall, failedList, wrongKey,
+		`requests_total{gate="default",method="tools/call",outcome="quota_exhausted",tier="anonymous"}`,
+		`would_refuse_total{gate="default",reason="rate_limited",tier="anonymous"}`,
+		`tool_calls_total{gate="default",tool="search"}`, `call_duration_seconds_count{gate="default",tool="search"}`,
+		`call_duration_seconds_count{gate="default",tool="other"}`, `cache_requests_total{gate="default",result="miss"}`,
+		`queue_depth{gate="default"}`, `open_streams{gate="default"}`, `changed_tools{gate="default"}`,
+	} {
+		if value, exists := before[name]; !exists || value != 0 {
+			t.Errorf("before any request, %s is %v (exists: %v)", name, value, exists)
+		}
+	}
+	gate.Send(t, anyCall).WantRefusal(t, 502, "upstream_unavailable")
+	gate.Send(t, anyList).WantRefusal(t, 502, "upstream_unavailable")
+	gate.Send(t, anyCall.Key("wrong")).WantRefusal(t, 401, "invalid_key")
+	if after := scrapeGate(t, gate); after[failedCall] != 1 || after[failedList] != 1 || after[wrongKey] != 1 {
+		t.Errorf("the first failures were counted in other series: %v, %v, %v", after[failedCall], after[failedList], after[wrongKey])
+	}
+}
+
+func TestCallDurationIsByToolAndLastsUntilTheAnswerEnds(t *testing.T) {
+	t.Parallel()
+	gate := startHoldingGate(t, anonymousTier("deny tool:drop"))
+	slow, opened := holdOpen(t, gate, slowCall), time.Now()
+	gate.Spend(t, 2, harness.Modern.Call("quick", "{}"))
+	gate.Admitted(t, anyList)
+	gate.Refused(t, harness.Modern.Call("drop", "{}"), 403, "forbidden")
+	wantMetric(t, gate.Caddy, 2, "call_duration_seconds_count", "gate=default", "tool=quick")
+	wantMetric(t, gate.Caddy, 2, "call_duration_seconds_count")
+
+	held := time.Since(opened)
+	slow.Close()
+	wantMetric(t, gate.Caddy, 1, "call_duration_seconds_count", "tool=slow")
+	if got := scrapeGate(t, gate.Caddy).sum("call_duration_seconds_sum", "tool=slow"); got < held.Seconds() {
+		t.Errorf("a call that was open for %v is recorded with %v s", held, got)
+	}
+}
+
+func TestMetricsCountStdioProcessesAndRestarts(t *testing.T) {
+	t.Parallel()
+	gate := startBridged(t, serverBlock("local", fixtureCommand(t, "-raw")))
+	if value, exists := scrapeGate(t, gate)[`stdio_restarts_total{upstream="local"}`]; !exists || value != 0 {
+		t.Errorf("before any request, the restarts are %v (exists: %v)", value, exists)
+	}
+	list := harness.Modern.Request("tools/list", "").Key(aliceKey)
+	gate.Send(t, list).WantOK(t)
+	wantMetric(t, gate, 1, "stdio_processes", "upstream=local")
+
+	gate.Send(t, harness.Modern.Call("local_crash", "{}").Key(aliceKey))
+	wantMetric(t, gate, 1, "stdio_restarts_total", "upstream=local")
+	harness.Eventually(t, "a new process", func() bool {
+		gate.Send(t, list)
+		series := scrapeGate(t, gate)
+		return series.sum("stdio_processes") == 1 && series.sum("upstream_up") == 1
+	})
 }

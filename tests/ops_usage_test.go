@@ -239,7 +239,7 @@ func TestUsageNamesTheCauseOfA429AfterItHasPassed(t *testing.T) {
 	gate := startHoldingGate(t, anonymousTier("limit 1/1h")+"tier free {\nlimit 100/1h\nconcurrency 1\npool 1/1d for prompts/list\n}")
 	key, ip := gate.CreateKey(t, "--account", "acme"), harness.NewIP()
 	gate.Admitted(t, anyList.Key(gate.CreateKey(t, "--account", "neighbour").Secret))
-	harness.WantContains(t, gate.CLI(t, "usage", "--account", "acme").WantSuccess(t).Stdout, "No 429")
+	harness.WantContains(t, gate.CLI(t, "usage", "--account", "acme").WantSuccess(t).Stdout, "No refusal")
 
 	call := holdOpen(t, gate, slowCall.Key(key.Secret))
 	gate.Refused(t, anyCall.Key(key.Secret), 429, "too_many_in_flight")
@@ -254,11 +254,12 @@ func TestUsageNamesTheCauseOfA429AfterItHasPassed(t *testing.T) {
 	gate.Reload(t, gate.Config)
 
 	inFlight, pool, own := "acme "+key.ID+" too_many_in_flight 1", "acme "+other.ID+" pool_exhausted 2", ip+" rate_limited 1"
-	wantRefusals(t, gate, "", own, pool, inFlight)
-	wantRefusals(t, gate, "--top 1", own)
+	wrongKey := ip + " invalid_key 1"
+	wantRefusals(t, gate, "", wrongKey, own, pool, inFlight)
+	wantRefusals(t, gate, "--top 1", wrongKey)
 	wantRefusals(t, gate, "--account acme", pool, inFlight)
 	wantRefusals(t, gate, "--key "+key.ID, inFlight)
-	wantRefusals(t, gate, "--ip "+ip, own)
+	wantRefusals(t, gate, "--ip "+ip, wrongKey, own)
 	wantRefusals(t, gate, "--account neighbour")
 	gate.CLI(t, "usage", "--refused", "--account", "acne").WantFailure(t, "check the spelling")
 	harness.WantContains(t, gate.CLI(t, "usage", "--account", "acme").WantSuccess(t).Stdout, "REMAINING", "pool_exhausted: the pool", "too_many_in_flight: its")

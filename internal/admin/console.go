@@ -17,7 +17,10 @@ var consoleFiles embed.FS
 var (
 	consolePage   = template.Must(template.ParseFS(consoleFiles, "console/index.html"))
 	consoleStyle  = template.CSS(joinConsoleFiles("style.css"))
-	consoleScript = template.JS(joinConsoleFiles("common.js", "traffic.js", "keys.js"))
+	consoleScript = template.JS(joinConsoleFiles(
+		"common.js", "panels.js", "dialogs.js", "key-actions.js", "account-actions.js",
+		"status.js", "callers.js", "keys.js", "accounts.js", "caller.js", "views.js",
+	))
 )
 
 const consolePolicy = "default-src 'none'; script-src 'nonce-%[1]s'; style-src 'nonce-%[1]s'; connect-src 'self'; img-src data:; " +

@@ -11,7 +11,7 @@ import (
 )
 
 // routePath has no dot or escape, so it cannot lead out of [Prefix].
-var routePath = regexp.MustCompile(`^([a-z]+(/[a-z]+)?)?$`)
+var routePath = regexp.MustCompile(`^([a-z-]+(/[a-z-]+)?)?$`)
 
 // Relay returns a handler that passes a browser's requests on to the console and
 // its API, since Caddy refuses a browser that comes from the address bar.

@@ -168,6 +168,7 @@ func (g *Gate) NameTools(tools []string) {
 	for _, tool := range tools {
 		if g.tools.addKnown(tool) {
 			g.toolCalls.WithLabelValues(tool)
+			g.callDuration.WithLabelValues(tool)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package metrics
 import (
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 )
@@ -28,13 +29,14 @@ func TestClientsCannotGrowTheLabels(t *testing.T) {
 		for i := range 2000 {
 			g.CountRequest("free", prefix+strconv.Itoa(i), "admitted")
 			g.CountCall(prefix+strconv.Itoa(i), true)
+			g.ObserveCall(prefix+strconv.Itoa(i), time.Second)
 		}
 	}
 	flood("first")
 	before := seriesIn(t, m)
 	flood("second")
 	flood("\xff")
-	if after := seriesIn(t, m); after != before || after > maxCalledTools+10 {
+	if after := seriesIn(t, m); after != before || after > 2*maxCalledTools+10 {
 		t.Fatalf("%d series, then %d", before, after)
 	}
 

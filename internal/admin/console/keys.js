@@ -1,145 +1,60 @@
-const KEY_ROWS = 50;
-const STATE_COLOURS = { active: "teal", suspended: "amber", expired: "grey", revoked: "grey" };
+// The list of keys, and that of signing keys.
 
-let keys = [];
-const opensGates = (key) => ["active", "suspended"].includes(key.state);
+const PAGE_ROWS = 25;
+const STATE_COLOURS = { active: "teal", suspended: "amber" };
 
-// ask opens a dialog and keeps it open, showing the error, until its action succeeds or it is cancelled.
-function ask(dialog, action) {
-  const form = dialog.querySelector("form");
-  const problem = dialog.querySelector(".problem");
-  let busy = false;
-  showProblem(problem, "");
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    if (busy) return;
-    busy = true;
-    try {
-      await action(() => dialog.close());
-    } catch (error) {
-      showProblem(problem, error.message);
-    }
-    busy = false;
-  };
-  dialog.querySelector("[data-close]").onclick = () => dialog.close();
-  dialog.showModal();
+const stateText = (state) => element("span", { className: "unbroken" }, dot(STATE_COLOURS[state] ?? "grey"), state);
+const untilText = (time) => (time ? [" until ", utcTime(time)] : []);
+
+function keyButtons(key) {
+  if (key.source !== "store" || ["expired", "revoked"].includes(key.state)) return [];
+  return [
+    !key.replaced_by && button("Rotate", () => rotateKey(key), { label: `Rotate key ${key.id}` }),
+    button("Revoke", () => revokeKey(key), { label: `Revoke key ${key.id}` }),
+  ];
 }
-
-function announce(...parts) {
-  byId("notice").replaceChildren(...parts);
-  refreshKeys();
-}
-
-function confirmChange({ verb, title, text, path, body, done }) {
-  byId("confirm-title").textContent = title;
-  byId("confirm-text").replaceChildren(...text);
-  byId("confirm-button").textContent = verb;
-  byId("confirm-button").className = verb === "Resume" ? "primary" : "danger";
-  ask(byId("confirm"), async (close) => {
-    await api(path, body);
-    close();
-    announce(...done);
-  });
-}
-
-const revocation = ({ id, account }) => ({
-  verb: "Revoke",
-  label: `Revoke key ${id}`,
-  title: "Revoke this key?",
-  text: [`Key ${id} of `, userText(account), " stops working at once. This cannot be undone."],
-  path: "keys/revoke",
-  body: { id },
-  done: [`Revoked ${id}`],
-});
-
-const suspension = ({ account }) => ({
-  verb: "Suspend",
-  label: `Suspend account ${account}`,
-  title: "Suspend this account?",
-  text: ["Every key and token of ", userText(account), " is refused until you resume it."],
-  path: "accounts/suspend",
-  body: { account },
-  done: ["Suspended ", userText(account)],
-});
-
-const resumption = ({ account }) => ({
-  verb: "Resume",
-  label: `Resume account ${account}`,
-  title: "Resume this account?",
-  text: ["The keys and tokens of ", userText(account), " work again at once."],
-  path: "accounts/resume",
-  body: { account },
-  done: ["Resumed ", userText(account)],
-});
 
 function keyRow(key) {
-  const changes = [];
-  if (opensGates(key)) changes.push(key.state === "suspended" ? resumption(key) : suspension(key));
-  if (opensGates(key) && key.source === "store") changes.push(revocation(key));
-  const buttons = changes.map((change, i) =>
-    element("button", { id: `key-${key.id}-${i}`, type: "button", ariaLabel: change.label, onclick: () => confirmChange(change) }, change.verb));
+  const ownTier = key.account_tier && detail("in place of ", userText(key.tier), ...untilText(key.account_tier_until));
   return row(
-    cell(element("code", {}, key.id)),
-    cell(userText(key.account)),
-    cell(userText(key.account_tier ?? key.tier)),
-    cell(userText(key.gates.join(", "))),
-    cell(dot(STATE_COLOURS[key.state]), key.state),
-    cell(key.expires ? element("time", { title: key.expires }, key.expires.slice(0, 10)) : quiet("never")),
+    cell(keyLink(key.id)),
+    cell(accountLink(key.account)),
+    cell(userText(key.account_tier ?? key.tier), ownTier),
+    cell(userText(key.gates.join(", ")), key.scopes && detail("scopes: ", userText(key.scopes.join(" ")))),
+    cell(stateText(key.state), key.replaced_by && detail("replaced by ", keyLink(key.replaced_by))),
+    cell(key.expires ? utcTime(key.expires) : quiet("never")),
+    cell(key.last_used ? ago(key.last_used) : quiet("no record")),
     cell(quiet(key.source === "config" ? "from the config" : userText(key.note))),
-    numberCell(...buttons),
+    numberCell(...keyButtons(key)),
   );
 }
 
-function showKeys() {
-  const query = byId("search").value.trim().toLowerCase();
-  const matches = keys
-    .filter((key) => chosen(gates).some(({ name }) => key.gates.includes(name)) || key.gates.includes("*") || !byId("gate").value)
-    .filter((key) => [key.id, key.account, key.note ?? ""].some((text) => text.toLowerCase().includes(query)));
-  const rows = matches.slice(0, KEY_ROWS).map(keyRow);
-  if (matches.length > KEY_ROWS) rows.push(messageRow(`${count(matches.length - KEY_ROWS)} more. Search to narrow the list.`));
+const keyPages = pager("key-pages", PAGE_ROWS, panel({
+  sections: ["key-list"],
+  seconds: 3,
+  request: () => ["keys/search", { text: byId("key-search").value, state: byId("key-state").value, ...keyPages.range() }],
+  show(page) {
+    const isFiltered = byId("key-search").value || byId("key-state").value;
+    fill("key-warnings", warningEntries(page.warnings));
+    fillTable("key-rows", page.keys.map(keyRow), isFiltered || page.warnings ? "No key matches." : "No keys yet.");
+    keyPages.show(page.keys.length, page);
+  },
+}));
 
-  const focused = byId("keys").contains(document.activeElement) && document.activeElement.id;
-  fillTable("keys", rows, keys.length ? "No key matches." : "No keys yet.");
-  if (focused) (byId(focused) ?? byId("search")).focus();
+function signingKeyRow({ id, signs_from: from, published_until: until }) {
+  return row(cell(code(id)), cell(utcTime(from)), cell(until ? utcTime(until) : quiet("it is rotated")));
 }
 
-function openCreate() {
-  const form = byId("create").querySelector("form");
-  const fields = form.elements;
-  form.reset();
-  const options = gates.map(({ name }) => [name, name]);
-  fillSelect(fields.gate, gates.length > 1 ? [...options, ["*", "Every gate"]] : options, byId("gate").value);
-  fields.gate.onchange = () => {
-    const tiers = gates.filter(({ name }) => [name, "*"].includes(fields.gate.value)).flatMap((gate) => gate.tiers);
-    fillSelect(fields.tier, [...new Set(tiers)].map((tier) => [tier, tier]), "free");
-  };
-  fields.gate.onchange();
-
-  ask(byId("create"), async (close) => {
-    const created = await api("keys", {
-      account: fields.account.value.trim(),
-      tier: fields.tier.value,
-      gates: [fields.gate.value],
-      scopes: fields.scopes.value.split(/\s+/).filter(Boolean),
-      expires: fields.expires.value.trim(),
-      note: fields.note.value,
-    });
-    close();
-    byId("secret").value = created.key;
-    byId("created").showModal();
-    byId("secret").select();
-    announce(`Created ${created.id}`);
-  });
-}
-
-const refreshKeys = poll(60, () => api("keys"), (list) => {
-  const sorted = list.reverse().sort((a, b) => opensGates(b) - opensGates(a));
-  // An unchanged table keeps its buttons, to which an open dialog returns the focus.
-  if (keys.length && JSON.stringify(sorted) === JSON.stringify(keys)) return;
-  keys = sorted;
-  showKeys();
+panel({
+  sections: ["signing"],
+  seconds: 10,
+  request: () => ["signing-keys"],
+  show: (keys) => fillTable("signing-rows", keys.map(signingKeyRow), "No gate has needed one yet."),
 });
-byId("search").addEventListener("input", showKeys);
-byId("gate").addEventListener("change", showKeys);
-byId("open-create").addEventListener("click", openCreate);
-byId("created").addEventListener("close", () => (byId("secret").value = ""));
+
+onTyping("key-search", keyPages.rewind);
+byId("key-state").addEventListener("change", keyPages.rewind);
+byId("create-key").addEventListener("click", () => createKey());
+byId("export-keys").addEventListener("click", exportKeys);
+byId("import-keys").addEventListener("click", importKeys);
+byId("rotate-signing-key").addEventListener("click", rotateSigningKey);

@@ -1,3 +1,5 @@
+// The parts of the page that come from this instance's status: services, requests, tools and upstreams.
+
 const STATUS_SECONDS = 2;
 const CHART_SECONDS = 120;
 const TABLE_ROWS = 8;
@@ -8,6 +10,7 @@ const COLOURS = new Map([
   ["admitted", "teal"],
   ["cache_hit", "mint"],
   ["rate_limited", "amber"],
+  ["quota_exhausted", "amber"],
   ["pool_exhausted", "orange"],
   ["too_many_in_flight", "orange"],
   ["invalid_key", "violet"],
@@ -16,6 +19,10 @@ const COLOURS = new Map([
   ["insufficient_scope", "blue"],
   ["forbidden", "pink"],
   ["suspended", "pink"],
+  ["argument_denied", "pink"],
+  ["tool_changed", "pink"],
+  ["busy", "red"],
+  ["timed_out", "red"],
   ["unavailable", "red"],
   ["upstream_unavailable", "red"],
   ["internal", "red"],
@@ -36,11 +43,37 @@ function tally(all, member) {
   return totals;
 }
 
-function showServices(status) {
-  const states = { up: ["teal", "up"], down: ["red", "down"], unused: ["grey", "not used"] };
-  const accountService = ["down", "up"].find((state) => chosen(gates).some((gate) => gate.account_service === state));
-  const item = (name, state) => element("li", {}, dot(states[state][0]), `${name} `, quiet(states[state][1]));
-  byId("services").replaceChildren(item("Redis", status.redis), item("Account service", accountService ?? "unused"));
+const HEALTH = { up: ["teal", "up"], down: ["red", "down"], unused: ["grey", "not used"], untried: ["grey", "not asked yet"], unknown: ["grey", "unknown"] };
+
+function showServices(redis, accountService) {
+  const item = (name, state) => element("li", {}, dot(HEALTH[state][0]), `${name} `, quiet(HEALTH[state][1]));
+  fill("services", [item("Redis", redis), item("Account service", accountService)]);
+}
+
+function upstreamEntry({ name, stdio, state, since, error, revision, processes = 0, max_processes: most, restarts = 0, warnings }) {
+  const facts = [stdio ? "stdio" : "HTTP", revision];
+  if (stdio) facts.push(`${processes}${most ? ` of ${most}` : ""} running`, plural(restarts, "restart"));
+  const isDown = state === "down";
+  return entry(
+    line(dot(HEALTH[state][0]), strong(userText(name)), " ", quiet(HEALTH[state][1], ...(isDown && since ? [" since ", utcTime(since)] : []))),
+    detail(facts.filter(Boolean).join(" · ")),
+    isDown && error && element("p", { className: "warning" }, error),
+    ...warningEntries(warnings),
+  );
+}
+
+function changedToolsEntry({ name, changed_tools: tools }) {
+  return entry(
+    line(dot("amber"), strong(plural(tools.length, "changed tool")), " ", quiet("at gate ", userText(name))),
+    line(...tools.flatMap((tool, i) => [i > 0 && ", ", code(userText(tool))])),
+    detail(...advice("`tools diff` shows what differs from the lock. To approve it, run `tools lock` and reload.")),
+  );
+}
+
+function showUpstreams(upstreams = []) {
+  const entries = upstreams.map(upstreamEntry);
+  if (entries.length === 0) entries.push(line(quiet(...advice("Only servers behind `mcp_proxy` report their state, and this config has none."))));
+  fill("upstream-list", [...entries, ...chosen(gates).filter((gate) => gate.changed_tools.length).map(changedToolsEntry)]);
 }
 
 // A bar is as wide as the time between two samples, so a pause in polling shows as one long average.
@@ -70,8 +103,8 @@ function showChart(order) {
 
 function showTools() {
   const tools = [...tally(gates, "tools")].sort((a, b) => b[1] - a[1]).slice(0, TABLE_ROWS);
-  const rows = tools.map(([name, n]) => row(cell(userText(name)), cell(meter(n / tools[0][1], "teal")), numberCell(count(n))));
-  fillTable("tools", rows, "No tool has been called yet.");
+  const rows = tools.map(([name, n]) => row(cell(userText(name)), numberCell(meter(n / tools[0][1], "teal", count(n)))));
+  fillTable("tool-rows", rows, "No tool has been called yet.");
 }
 
 function showStatus(status) {
@@ -91,40 +124,22 @@ function showStatus(status) {
   byId("refused").textContent = count(sum([...outcomes.values()]) - served);
   byId("would-refuse").textContent = count(sum([...tally(gates, "would_refuse").values()]));
   byId("streams").textContent = count(sum(chosen(gates).map((gate) => gate.open_streams)));
+  byId("queued").textContent = count(sum(chosen(gates).map((gate) => gate.queued)));
   byId("legend").replaceChildren(...order.map((outcome) =>
     element("li", {}, dot(colourOf(outcome)), `${outcome} `, quiet(count(outcomes.get(outcome))))));
-  showServices(status);
+  showServices(status.redis, ["down", "up"].find((state) => gates.some((gate) => gate.account_service === state)) ?? "unused");
+  showUpstreams(status.upstreams);
   showChart(order);
   showTools();
 }
 
-function wait(seconds) {
-  if (seconds < 120) return `${seconds} s`;
-  return seconds < 7200 ? `${Math.ceil(seconds / 60)} min` : `${Math.ceil(seconds / 3600)} h`;
-}
-
-function showCallers(callers) {
-  const share = (window) => Math.min(window.spent / window.limit, 1);
-  const rows = callers.map((caller) => {
-    const fullest = caller.windows.sort((a, b) => share(b) - share(a) || a.dry_run - b.dry_run)[0];
-    const colour = fullest.dry_run ? "grey" : share(fullest) >= 1 ? "orange" : share(fullest) >= 0.8 ? "amber" : "teal";
-    const detail = [caller.key, gates.length > 1 && caller.gate].filter(Boolean).join(" · ");
-    return row(
-      cell(userText(caller.account ?? caller.ip ?? "(overflow)"), " ", quiet(element("code", {}, userText(detail)))),
-      cell(userText(caller.tier)),
-      cell(userText(fullest.name), quiet(fullest.dry_run ? " dry run" : "")),
-      cell(meter(share(fullest), colour)),
-      numberCell(count(fullest.spent), quiet(` / ${count(fullest.limit)}`)),
-      numberCell(wait(fullest.reset_seconds)),
-    );
-  });
-  fillTable("callers", rows, "Nobody has spent anything in a current window.");
-}
-
-const refreshStatus = poll(STATUS_SECONDS, () => api("status"), showStatus);
-// Finding the busiest callers walks every counter, so it is asked for less often.
-const refreshCallers = poll(10, () => api("usage", { top: TABLE_ROWS, fullest: true, gate: byId("gate").value }), showCallers);
-byId("gate").addEventListener("change", () => {
-  refreshStatus();
-  refreshCallers();
+panel({
+  sections: ["traffic", "tools", "upstreams"],
+  seconds: STATUS_SECONDS,
+  request: () => ["status"],
+  show: showStatus,
+  onProblem(problem) {
+    showText(byId("status-problem"), problem);
+    if (problem) showServices("unknown", "unknown");
+  },
 });
