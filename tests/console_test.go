@@ -166,6 +166,22 @@ func TestConsoleImportsAndExportsKeys(t *testing.T) {
 	to.Admitted(t, anyCall.Key(key.Secret))
 }
 
+func TestConsoleShowsTheMonthsUsageAndDownloadsIt(t *testing.T) {
+	t.Parallel()
+	const account = "=مكتبة, Inc."
+	gate, search := harness.StartGate(t, "ledger\n"+anonymousTier("limit 1/1h")+twoAnHour), harness.Modern.Call("search", "{}")
+	for i := range 30 {
+		gate.Admitted(t, search.Key(createKeyFor(t, gate, fmt.Sprint("account-", i)).Secret))
+	}
+	gate.Admitted(t, search)
+	call := search.Key(createKeyFor(t, gate, account).Secret)
+	gate.Spend(t, 2, call)
+	gate.Refused(t, call, 429, "rate_limited")
+	harness.Browse(t, gate.StartConsole(t), "monthlyUsage", harness.Steps{
+		"turn the ledger off": func(string) { gate.Reload(t, harness.Gated(twoAnHour, gate.Upstream.Endpoint)) },
+	}, account, gate.CLI(t, "report", "--csv").WantSuccess(t).Stdout)
+}
+
 func TestConsoleIsReadableInLightAndDarkAndOnAPhone(t *testing.T) {
 	t.Parallel()
 	gate, account := harness.StartGate(t, twoAnHour+"ledger"), strings.Repeat("long_name_", 20)

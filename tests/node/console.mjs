@@ -8,8 +8,9 @@ import * as layout from "./console/layout.mjs";
 import * as origins from "./console/origins.mjs";
 import * as outages from "./console/outages.mjs";
 import * as overview from "./console/overview.mjs";
+import * as usage from "./console/usage.mjs";
 
-const scenarios = { ...callers, ...keys, ...layout, ...origins, ...outages, ...overview };
+const scenarios = { ...callers, ...keys, ...layout, ...origins, ...outages, ...overview, ...usage };
 
 try {
   await scenarios[process.argv[2]](...process.argv.slice(6));

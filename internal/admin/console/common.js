@@ -4,6 +4,7 @@
 const byId = (id) => document.getElementById(id);
 const count = (n) => n.toLocaleString("en");
 const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+const capitalized = (text) => `${text[0].toUpperCase()}${text.slice(1)}`;
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 
 // Children that are strings become text nodes, so nothing a user wrote is ever parsed as markup.

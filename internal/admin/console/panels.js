@@ -8,7 +8,7 @@ const TIMEOUT_SECONDS = 60;
 // The status is 0 if there was no answer.
 class APIError extends Error {
   constructor(status, message) {
-    super(`${message[0].toUpperCase()}${message.slice(1)}${/[.?]$/.test(message) ? "" : "."}`);
+    super(`${capitalized(message)}${/[.?]$/.test(message) ? "" : "."}`);
     this.status = status;
   }
 }

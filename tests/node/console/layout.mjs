@@ -39,7 +39,7 @@ async function inspectEachWay(what) {
 
 // The account has a long name, a key and a refusal.
 export async function layout(account) {
-  for (const view of ["overview", "keys", "accounts", `caller?${new URLSearchParams({ account })}`]) {
+  for (const view of ["overview", "keys", "accounts", "usage", `caller?${new URLSearchParams({ account })}`]) {
     await open(view);
     await page.waitForFunction(() => [...document.querySelectorAll(".view:not([hidden]) section")].every((node) => node.dataset.state === "live"));
     await inspectEachWay(view);
