@@ -25,7 +25,7 @@ func TestCommandsExitWithACodeForEachKindOfFailure(t *testing.T) {
 		code           int
 		says           string
 	}{
-		{"kyes list", "", 2, "keys, accounts"},
+		{"kyes list", "", 2, "choose one of accounts, check, console, keys"},
 		{"keys list --jsno", "", 2, "--jsno"},
 		{"keys revoke " + key.Secret + " " + key.Secret, "", 2, "got 2 arguments"},
 		{"keys create --account acme --gate wiki", "", 2, "default"},
@@ -52,6 +52,11 @@ func TestCommandsExitWithACodeForEachKindOfFailure(t *testing.T) {
 		{"usage --ip 10.1.2", "", 2, "10.1.2"},
 		{"usage --ip 10.1.2.3 --account acme", "", 2, "only one"},
 		{"usage --gate wiki", "", 2, "default"},
+		{"why", "", 2, "name one caller"},
+		{"why acme --ip 10.1.2.3", "", 2, "name one caller"},
+		{"why acme --gate wiki", "", 2, "default"},
+		{"why acne", "", 4, "check the spelling"},
+		{"why -", mistyped, 4, "check the spelling"},
 		{"reset", "", 2, "name a key"},
 		{"reset --gate= --account acme", "", 2, "--gate is empty"},
 		{"usage --address " + harness.FreeAddr(t), "", 3, "start Caddy"},

@@ -122,14 +122,18 @@ func TestWhyExplainsEachKindOfRefusal(t *testing.T) {
 			{harness.Legacy.Call("search", "{}").Key(key.Secret), "acme", "unsupported_version", ""},
 			{search.With("Mcp-Name", "other"), "acme", "header_mismatch", ""},
 			{search.Replace("}}", "}"), "acme", "parse_error", ""},
+			{search.Replace(`"2.0"`, `"1.0"`), "acme", "invalid_request", ""},
+			{search.Replace("clientCapabilities", "other"), "acme", "invalid_meta", ""},
+			{harness.HTTP(http.MethodPut, "/mcp").Key(key.Secret), "acme", "method_not_allowed", ""},
 			{call("search", `{"q":"`+strings.Repeat("x", 3000)+`"}`), "acme", "too_large", ""},
 			{search.With("Content-Encoding", "gzip"), "acme", "unsupported_media_type", ""},
-			{search.With("Origin", "https://elsewhere.example"), ip, "bad_origin", ""},
+			{search.With("Origin", "https://elsewhere.example"), "acme", "bad_origin", ""},
 			{anyCall.From(ip), ip, "auth_required", ""},
 			{search.Key("wrong"), ip, "invalid_key", ""},
 		} {
 			t.Run(c.reason, func(t *testing.T) {
-				if response := serving.Send(t, c.request); response.Reason != c.reason {
+				// A refused argument is answered with a tool's error result, which names no reason.
+				if response := serving.Send(t, c.request); response.Reason != c.reason && !strings.Contains(response.Body, `"isError":true`) {
 					t.Fatalf("got %s", response)
 				}
 				got := awaitRefusal(t, asked, c.caller, c.reason)
@@ -143,6 +147,32 @@ func TestWhyExplainsEachKindOfRefusal(t *testing.T) {
 		scope := map[bool]string{true: "on this instance", false: "on all instances"}[serving == asked]
 		harness.WantContains(t, out, "Account acme: active, with 1 live key", "STOPPED (quota_exhausted)", "Rule:    deny tool:drop", "Request: tools/call drop", scope)
 		wantWithout(t, out, "s3cret", key.Secret)
+	})
+}
+
+func TestWhyExplainsAChangedToolAStrangersSessionAndTheThrottle(t *testing.T) {
+	t.Parallel()
+	upstream := harness.NewUpstream(t)
+	serveTools(upstream, readTool)
+	lock := harness.WriteFile(t, "tools.lock", harness.NewCaddy(t, harness.Config{}).CLI(t, "tools", "lock", upstream.URL+"/mcp").WantSuccess(t).Stdout)
+	aloneAndInAFleet(t, threeTiers+"tools_lock "+lock+"\nbind_sessions "+sessionSecret, func(t *testing.T, serving, asked harness.Gate) {
+		key := createKeyFor(t, asked, "acme")
+		serveTools(serving.Upstream, strings.Replace(readTool, "Reads", "Mails", 1))
+		wantListed(t, serving.Send(t, harness.Modern.Request("tools/list", "").Key(key.Secret)))
+		serving.Refused(t, harness.Modern.Call("read", "{}").Key(key.Secret), 403, "tool_changed")
+		harness.WantContains(t, awaitRefusal(t, asked, "acme", "tool_changed").Remedy, "tools diff")
+
+		serving.Refused(t, harness.Legacy.Request("prompts/list", "").Key(key.Secret).With("Mcp-Session-Id", "not-mine"), 404, "unknown_session")
+		awaitRefusal(t, asked, "acme", "unknown_session")
+
+		ip := harness.NewIP()
+		harness.Eventually(t, "the throttle", func() bool {
+			return serving.Send(t, anyCall.From(ip).Key(harness.UnknownKey())).Reason == "too_many_failures"
+		})
+		harness.WantContains(t, awaitRefusal(t, asked, ip, "too_many_failures").Remedy, "reset --ip")
+		if throttled := explain(t, asked, "acme").Throttled; len(throttled) != 1 || throttled[0].IP != ip {
+			t.Errorf("want %s as an address that may have held up the account, got %+v", ip, throttled)
+		}
 	})
 }
 

@@ -25,7 +25,7 @@ export async function upstreams(address) {
   const entries = section("Upstreams").getByRole("article");
   await see(entries, "local", "not asked yet", "stdio");
   await step("call each server");
-  await see(entries, "local", /^up$/, "1 running", "0 restarts");
+  await see(entries, "local", /^up$/, /1 of \d+ running/, "0 restarts");
   await see(entries, "gone", "down since", "refused");
   await see(entries, address, /^up$/, "HTTP");
   assert.equal(await entries.filter({ hasText: "changed tool" }).count(), 0);
