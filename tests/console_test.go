@@ -111,6 +111,15 @@ func TestConsoleHelpsACallerOfAnotherInstance(t *testing.T) {
 	}
 }
 
+func TestConsoleGivesAnAccountItsOwnNumbers(t *testing.T) {
+	t.Parallel()
+	gate := harness.StartGate(t, "tier free {\nquota 2/month\nlimit 100/1h\nlimit 10/1h for tool:export\n}")
+	call := anyCall.Key(createKeyFor(t, gate, "acme").Secret)
+	gate.Spend(t, 2, call)
+	harness.Browse(t, gate.StartConsole(t), "ownNumbers", harness.Steps{"makes a call": func(string) { gate.Admitted(t, call) }}, "acme")
+	gate.Refused(t, call, 429, "quota_exhausted")
+}
+
 func TestConsoleHelpsCallersWithoutAKey(t *testing.T) {
 	t.Parallel()
 	gate, ip := harness.StartGate(t, anonymousTier("limit 1/1h")+twoAnHour), harness.NewIP()

@@ -44,6 +44,9 @@ export async function layout(account) {
     await page.waitForFunction(() => [...document.querySelectorAll(".view:not([hidden]) section")].every((node) => node.dataset.state === "live"));
     await inspectEachWay(view);
   }
+  await click(`Change a limit or quota of ${account}`);
+  await inspectEachWay("the form for a limit");
+  await click("Cancel", dialog);
   await page.setViewportSize({ width: 360, height: 740 });
   await click(`Create key for ${account}`);
   await inspectEachWay("the form for a key");
