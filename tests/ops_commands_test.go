@@ -56,7 +56,7 @@ func TestCommandsExitWithACodeForEachKindOfFailure(t *testing.T) {
 		{"why acme --ip 10.1.2.3", "", 2, "name one caller"},
 		{"why acme --gate wiki", "", 2, "default"},
 		{"why acne", "", 4, "check the spelling"},
-		{"why -", mistyped, 4, "check the spelling"},
+		{"why -", mistyped, 4, "no key or account"},
 		{"reset", "", 2, "name a key"},
 		{"reset --gate= --account acme", "", 2, "--gate is empty"},
 		{"usage --address " + harness.FreeAddr(t), "", 3, "start Caddy"},

@@ -26,7 +26,7 @@ function inspect() {
 }
 
 async function inspectEachWay(what) {
-  for (const width of [360, 1280]) {
+  for (const width of [360, 1024, 1280]) {
     await page.setViewportSize({ width, height: 740 });
     for (const colorScheme of ["light", "dark"]) {
       await page.emulateMedia({ colorScheme });
