@@ -36,6 +36,8 @@ const refreshReport = panel({
   show(answer) {
     report = answer;
     if (!report.by.includes("day")) report.rows.sort((a, b) => b.calls - a.calls);
+    // Only the gate knows which month it is in its time zone.
+    if (document.activeElement !== byId("report-month")) byId("report-month").value ||= report.from.slice(0, 7);
     byId("report-days").textContent = `From ${report.from} to ${report.to}`;
     fill("report-totals", REPORT_TOTALS.map((name) =>
       element("div", {}, element("dt", {}, capitalized(name)), element("dd", {}, count(report.total[name])))));

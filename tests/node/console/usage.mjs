@@ -33,9 +33,11 @@ export async function monthlyUsage(account, csv) {
   await page.getByLabel("Only this account").fill(account);
   await see(rows, account, "search");
 
+  const thisMonth = await page.getByLabel("Month").inputValue();
+  await see(usage, `From ${thisMonth}-01`);
   await page.getByLabel("Month").fill("2024-02");
   await see(usage, "From 2024-02-01 to 2024-02-29", "The ledger has no tool call");
-  await page.getByLabel("Month").fill("");
+  await page.getByLabel("Month").fill(thisMonth);
   await rows.getByRole("link", { name: account }).click();
   await see(section(`Account ${account}`), "Stopped: rate_limited");
 
