@@ -9,6 +9,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/caddy-mcpgate/mcpgate/internal/admin"
 	"github.com/caddy-mcpgate/mcpgate/tests/harness"
 )
 
@@ -217,6 +218,29 @@ func TestCheckNamesTheOptionThatKeepsAToolsHeader(t *testing.T) {
 			config.Global = "servers {\n" + strings.Split(report.Findings[0].Mend, "'")[1] + "\n}"
 			gate.Reload(t, config)
 			harness.WantHeader(t, gate.Admitted(t, call).Header, header, "acme")
+		})
+	}
+}
+
+func TestCheckAndTheStatusNameTheServerAtFault(t *testing.T) {
+	t.Parallel()
+	gone := serverBlock("gone", "url "+harness.FreeAddr(t))
+	for code, servers := range map[string][]string{
+		"upstream_down":   {gone},
+		"server_left_out": {gone, serverBlock("local", fixtureCommand(t, "-raw"))},
+	} {
+		t.Run(code, func(t *testing.T) {
+			t.Parallel()
+			gate := harness.StartCaddy(t, harness.Config{Site: "mcp_gate\n" + proxyBlock(servers...)})
+			gate.CLI(t, "check", gate.URL+"/mcp").WantFailure(t, code, "gone")
+
+			status := harness.Decode[admin.Status](t, gate.Admin.Send(t, harness.HTTP(http.MethodGet, "/mcp-gate/status")).WantStatus(t, 200).Body)
+			if got := status.Upstreams[0]; got.Name != "gone" || got.State != "down" || !strings.Contains(got.Error, "refused") {
+				t.Errorf("want the server gone to be down, with the cause, got %+v", status.Upstreams)
+			}
+			if up, exists := scrapeGate(t, gate)[`upstream_up{upstream="gone"}`]; !exists || up != 0 {
+				t.Errorf("upstream_up is %v (exists: %v)", up, exists)
+			}
 		})
 	}
 }
