@@ -38,10 +38,13 @@ func BenchmarkConsole(b *testing.B) {
 		}
 		return fromAddress(call, i)
 	}}
-	filling.send(filler.Addr).want(b, "the callers", time.Minute, served)
+	answers := new(tally)
+	filling.send(filler.Addr, answers)
+	answers.want(b, "the callers", time.Minute, served)
 	filler.Stop(b)
 
 	// An instance that has served none of them cannot answer from memory. It reads the store once, soon after its start.
+	config.Global = behindProxy + "mcp_gate {\nredis " + server.URL + "\n}\n"
 	caddy := harness.StartCaddy(b, config)
 	post := func(route, body string) {
 		caddy.Admin.Send(b, harness.Post(body).To("/mcp-gate/"+route)).WantStatus(b, http.StatusOK)
