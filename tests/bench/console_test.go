@@ -38,7 +38,7 @@ func BenchmarkConsole(b *testing.B) {
 		}
 		return fromAddress(call, i)
 	}}
-	answers := new(tally)
+	answers := newTally()
 	filling.send(filler.Addr, answers)
 	answers.want(b, "the callers", time.Minute, served)
 	filler.Stop(b)
