@@ -87,3 +87,29 @@ func TestAContinuationThatDidNotRunCanBeSentAgainAfterAReload(t *testing.T) {
 	gate.Admitted(t, nextRound)
 	wantReport(t, gate.Caddy, "", "acme,1,1,0,0")
 }
+
+func TestAContinuationIsFreeAtEachOfTwoGates(t *testing.T) {
+	t.Parallel()
+	upstream := harness.NewUpstream(t)
+	upstream.Handle(askOnce(harness.Answer))
+	block := " {\n" + withLedger(anonymousTier("limit 1/1h")) + "}\n"
+	gate := harness.StartCaddy(t, harness.Config{Site: "route {\nmcp_gate outer" + block + "mcp_gate inner" + block + upstream.Proxy() + "\n}"})
+	gate.Spend(t, 1, firstRound.With("Authorization"))
+	gate.Spend(t, 1, nextRound.With("Authorization"))
+	wantReport(t, gate, "", "(keyless),1,1,0,0")
+}
+
+func TestAnOfficialClientPaysOnceForACallWithAQuestion(t *testing.T) {
+	t.Parallel()
+	for name, exercise := range map[string]func(*testing.T, string, harness.Era) exerciseReport{"Go": exerciseWithGo, "TypeScript": exerciseWithTypeScript} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			policy := withLedger(anonymousTier("limit 1/1h for tool:ask"))
+			gate := harness.StartCaddy(t, harness.Config{Site: "mcp_gate {\n" + policy + "}\n" + proxyBlock(fixtureCommand(t, "-era", string(harness.Modern)))})
+			if got := exercise(t, gate.URL+"/mcp", harness.Modern).Answer; got != "who? accept Ada" {
+				t.Errorf("the client got %q", got)
+			}
+			harness.WantContains(t, strings.Join(reportLines(t, gate, "--by tool"), "\n"), "ask,1,1,0,0")
+		})
+	}
+}

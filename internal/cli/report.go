@@ -4,8 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"strings"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"github.com/caddy-mcpgate/mcpgate/internal/admin"
@@ -21,6 +24,7 @@ func reportCommand() *cobra.Command {
 			if query.CSV && in.json {
 				return misuse(in.cmd, "give either --csv or --json")
 			}
+			debug.SetGCPercent(25) // a report can be large, and the default lets garbage double its memory
 			return in.withClient(func(ctx context.Context, client *admin.Client) error {
 				report, err := admin.Call(ctx, client, admin.GetReport, query)
 				if err != nil {
@@ -29,11 +33,15 @@ func reportCommand() *cobra.Command {
 				for _, warning := range report.Warnings {
 					in.cmd.PrintErrln("Warning:", printable(warning))
 				}
-				if query.CSV {
-					_, err := io.WriteString(in.cmd.OutOrStdout(), report.CSV)
-					return err
+				switch out := in.cmd.OutOrStdout(); {
+				case query.CSV:
+					_, err = io.WriteString(out, report.CSV)
+				case in.json: // printAnswer would hold all of the text in memory, twice
+					err = json.MarshalEncode(jsontext.NewEncoder(out, jsontext.WithIndent("  ")), report.Rows)
+				default:
+					_, err = fmt.Fprintln(out, reportTable(report))
 				}
-				return printAnswer(in, report.Rows, func([]ledger.Row) string { return reportTable(report) })
+				return err
 			})
 		})
 	flags := cmd.Flags()
@@ -51,15 +59,16 @@ func reportTable(report admin.Report) string {
 	if len(report.Rows) == 0 {
 		return "The ledger has no tool call " + days + "."
 	}
-	rows := [][]string{strings.Fields(strings.ToUpper(strings.Join(ledger.Columns(report.By), " ")))}
+	heading := strings.Fields(strings.ToUpper(strings.Join(ledger.Columns(report.By), " ")))
+	rows := [][]string{heading}
 	for _, row := range report.Rows {
-		var cells []string
+		cells := make([]string, 0, len(heading))
 		for _, field := range report.By {
 			cells = append(cells, row.Text(field))
 		}
 		rows = append(rows, append(cells, row.Cells()...))
 	}
 	total := report.Total
-	return fmt.Sprintf("%s\n\nIn all, %s: %s, %s, %s, %d refused.", table(rows), days,
+	return table(rows) + fmt.Sprintf("\n\nIn all, %s: %s, %s, %s, %d refused.", days,
 		plural(int(total.Calls), "call"), plural(int(total.Units), "unit"), plural(int(total.Errors), "error"), total.Refused)
 }

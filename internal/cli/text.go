@@ -32,6 +32,9 @@ func readText(r io.Reader, what string, limit int) ([]byte, error) {
 // printable spells out the characters that would move a terminal's cursor,
 // change its colours or reorder a line.
 func printable(text string) string {
+	if isPlainASCII := !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }); isPlainASCII {
+		return text // a report can have a million cells
+	}
 	var out strings.Builder
 	for _, r := range text {
 		if unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {

@@ -33,14 +33,19 @@ func WriteCSV(w io.Writer, by []Field, rows iter.Seq[Row]) error {
 		return err
 	}
 	var cells []string
+	texts := make(map[string]string) // names repeat, and asText is slow
 	for row := range rows {
 		cells = cells[:0]
 		for _, field := range by {
+			name := row.Text(field)
 			if field == ByDay {
-				cells = append(cells, row.Day)
-			} else {
-				cells = append(cells, asText(row.Text(field)))
+				cells = append(cells, name)
+				continue
 			}
+			if texts[name] == "" {
+				texts[name] = asText(name)
+			}
+			cells = append(cells, texts[name])
 		}
 		if err := out.Write(append(cells, row.Cells()...)); err != nil {
 			return err

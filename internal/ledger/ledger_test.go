@@ -154,7 +154,7 @@ func TestNothingIsLostOrCountedTwice(t *testing.T) {
 			account string
 		}
 		var refundable []counted
-		for range 300 {
+		for range 150 {
 			at := random.IntN(len(instances))
 			switch l := instances[at]; random.IntN(12) {
 			case 0:

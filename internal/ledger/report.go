@@ -41,7 +41,10 @@ type Report struct {
 	// A report can have a million rows, so a row refers to its texts by number.
 	texts   []string
 	numbers map[string]int32
-	sums    map[group]Totals
+	// sums has a map for each account's number. A file has an account's rows together,
+	// and they are added several times faster to a small map that stays in the processor's cache.
+	sums map[int32]map[group]*Totals
+	rows int
 }
 
 // group is the numbers of a row's texts, in the order of fields. 0 is the empty text.
@@ -65,7 +68,7 @@ func (l *Ledger) Report(ctx context.Context, query Query) (*Report, error) {
 	if _, err := store.days(ctx); err != nil {
 		return nil, fmt.Errorf("cannot read the ledger: %w", err)
 	}
-	report := &Report{Query: query, texts: []string{""}, numbers: map[string]int32{}, sums: map[group]Totals{}}
+	report := &Report{Query: query, texts: []string{""}, numbers: map[string]int32{}, sums: map[int32]map[group]*Totals{}}
 	if err := cmp.Or(l.review(ctx), l.Save(ctx)); err != nil {
 		report.Warning = "this instance has counts that it could not save, and the report lacks them: " + err.Error()
 	}
@@ -84,7 +87,7 @@ func (l *Ledger) Report(ctx context.Context, query Query) (*Report, error) {
 			case err != nil:
 				return fmt.Errorf("%s: %w", store.locate(name), err)
 			}
-			if len(report.sums) > MaxReportRows {
+			if report.rows > MaxReportRows {
 				return ErrTooManyRows
 			}
 			return ctx.Err()
@@ -97,7 +100,11 @@ func (l *Ledger) Report(ctx context.Context, query Query) (*Report, error) {
 		}
 	}
 	// A call and its refund may have been in different files.
-	maps.DeleteFunc(report.sums, func(_ group, totals Totals) bool { return totals == Totals{} })
+	report.rows = 0
+	for _, sums := range report.sums {
+		maps.DeleteFunc(sums, func(_ group, totals *Totals) bool { return *totals == Totals{} })
+		report.rows += len(sums)
+	}
 	return report, nil
 }
 
@@ -130,11 +137,14 @@ func (r *Report) addFile(day Day, file []byte) error {
 		account := cmp.Or(who.account, Keyless)
 		isWanted := r.Query.Account == "" || r.Query.Account == account
 		accountNumber, gateNumber := r.number(ByAccount, account), r.number(ByGate, who.gate)
+		sums := r.sums[accountNumber]
+		if sums == nil && isWanted {
+			sums = make(map[group]*Totals)
+			r.sums[accountNumber] = sums
+		}
 		for range rows {
 			if tool, totals, ok := d.row(len(tools)); ok && isWanted {
-				key := group{accountNumber, tools[tool], dayNumber, gateNumber}
-				r.sums[key] = r.sums[key].plus(totals)
-				r.Total = r.Total.plus(totals)
+				r.add(sums, group{accountNumber, tools[tool], dayNumber, gateNumber}, totals)
 			}
 		}
 	}
@@ -144,8 +154,18 @@ func (r *Report) addFile(day Day, file []byte) error {
 	return nil
 }
 
+func (r *Report) add(sums map[group]*Totals, key group, totals Totals) {
+	sum := sums[key]
+	if sum == nil {
+		sum = new(Totals)
+		sums[key] = sum
+		r.rows++
+	}
+	*sum, r.Total = sum.plus(totals), r.Total.plus(totals)
+}
+
 // Len returns the number of rows.
-func (r *Report) Len() int { return len(r.sums) }
+func (r *Report) Len() int { return r.rows }
 
 // Rows yields the rows, sorted by the query's fields.
 func (r *Report) Rows() iter.Seq[Row] {
@@ -153,7 +173,11 @@ func (r *Report) Rows() iter.Seq[Row] {
 	for _, field := range r.Query.By {
 		positions = append(positions, slices.Index(fields, field))
 	}
-	groups := slices.SortedFunc(maps.Keys(r.sums), func(a, b group) int {
+	groups := make([]group, 0, r.rows)
+	for _, sums := range r.sums {
+		groups = slices.AppendSeq(groups, maps.Keys(sums))
+	}
+	slices.SortFunc(groups, func(a, b group) int {
 		for _, i := range positions {
 			if a[i] != b[i] {
 				return cmp.Compare(r.texts[a[i]], r.texts[b[i]])
@@ -163,7 +187,7 @@ func (r *Report) Rows() iter.Seq[Row] {
 	})
 	return func(yield func(Row) bool) {
 		for _, g := range groups {
-			if !yield(Row{r.texts[g[0]], r.texts[g[1]], r.texts[g[2]], r.texts[g[3]], r.sums[g]}) {
+			if !yield(Row{r.texts[g[0]], r.texts[g[1]], r.texts[g[2]], r.texts[g[3]], *r.sums[g[0]][g]}) {
 				return
 			}
 		}

@@ -38,6 +38,7 @@ func init() {
 }
 
 // BenchmarkBudgetRoundTrips sends one call at a time, so that no two share a round trip.
+// The few above one a call are the gate's work in the background.
 func BenchmarkBudgetRoundTrips(b *testing.B) {
 	const calls = 1000
 	u := startUpstream(b)
@@ -85,21 +86,24 @@ func fillMonth(t testing.TB, store ledger.Store) {
 	}
 }
 
-// runWatchingMemory returns a command's output, and its peak of resident memory in MB.
+// runWatched returns a command's output, its processor time and its peak of resident memory.
 // The peak that wait4 reports will not do, since a child inherits this process's.
-func runWatchingMemory(t testing.TB, command harness.Command) (out string, peak float64) {
+func runWatched(t testing.TB, command harness.Command) (out string, used usage) {
 	running := command.Start(t)
 	process, err := procfs.NewProc(running.Pid())
 	harness.Must(t, err)
 	for ; running.Running(); time.Sleep(5 * time.Millisecond) {
 		if status, err := process.NewStatus(); err == nil {
-			peak = max(peak, float64(status.VmHWM)/megabyte)
+			used.resident = max(used.resident, float64(status.VmHWM)/megabyte)
+		}
+		if stat, err := process.Stat(); err == nil {
+			used.cpuSeconds = stat.CPUTime()
 		}
 	}
 	if running.Wait(t) != 0 {
 		t.Fatalf("the command failed: %.1000s", running.Logs())
 	}
-	return running.Logs(), peak
+	return running.Logs(), used
 }
 
 // BenchmarkBudgetReport times the whole command. Each report gets a new Caddy, so that the peak of its memory is that report's.
@@ -111,7 +115,7 @@ func BenchmarkBudgetReport(b *testing.B) {
 	fillMonth(b, ledger.OnStorage(&certmagic.FileStorage{Path: filepath.Join(home, "caddy")}, "mcp_gate/ledger"))
 	fillMonth(b, ledger.OnRedis(link))
 
-	figures := table{{"store", "report", "seconds", "Caddy's CPU seconds", "Caddy's peak MB", "the command's peak MB", "under 5 s and 200 MB"}}
+	figures := table{{"store", "report", "seconds", "CPU seconds of both", "Caddy's peak MB", "the command's peak MB", "under 5 s and 200 MB"}}
 	for _, store := range []struct{ name, global string }{{"storage", ""}, {"Redis", "mcp_gate {\nredis " + server.URL + "\n}"}} {
 		for _, report := range []struct {
 			flags string
@@ -124,14 +128,14 @@ func BenchmarkBudgetReport(b *testing.B) {
 		} {
 			caddy := harness.StartCaddy(b, harness.Config{Home: home, Global: store.global, Site: "mcp_gate {\nledger 36500d\n}"})
 			before, started := groupUsage(b, caddy.Pid()), time.Now()
-			out, commandPeak := runWatchingMemory(b, caddy.Command(strings.Fields("mcp-gate report --month 2026-01 "+report.flags)...))
-			took, cpu := time.Since(started).Seconds(), groupUsage(b, caddy.Pid()).cpuSeconds-before.cpuSeconds
+			out, command := runWatched(b, caddy.Command(strings.Fields("mcp-gate report --month 2026-01 "+report.flags)...))
+			took, cpu := time.Since(started).Seconds(), groupUsage(b, caddy.Pid()).cpuSeconds-before.cpuSeconds+command.cpuSeconds
 			if rows := strings.Count(out, "account-"); rows != report.rows {
 				b.Fatalf("%s has %d rows, want %d", report.flags, rows, report.rows)
 			}
 			peak := measure(b, caddy).peakResident
 			figures.add(store.name, "`"+report.flags+"`", fmt.Sprintf("%.1f", took), fmt.Sprintf("%.1f", cpu),
-				fmt.Sprintf("%.0f", peak), fmt.Sprintf("%.0f", commandPeak), verdict(took < 5 && max(peak, commandPeak) < 200))
+				fmt.Sprintf("%.0f", peak), fmt.Sprintf("%.0f", command.resident), verdict(took < 5 && max(peak, command.resident) < 200))
 			caddy.Kill(b)
 		}
 	}
