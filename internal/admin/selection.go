@@ -100,7 +100,7 @@ func (b Backend) resolveAccount(ctx context.Context, t *selected, name string) e
 		t.keys[i].Key = t.keys[i].under(account)
 	}
 	if len(t.keys) == 0 && account.Updated.IsZero() {
-		t.unknown = notFound("account %q has no key here and has spent nothing: check the spelling", name)
+		t.unknown = notFound("account %q has no key here and has spent nothing in a current window: check the spelling, unless it signs in elsewhere and is idle", name)
 	}
 	return nil
 }

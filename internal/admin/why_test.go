@@ -27,14 +27,14 @@ func TestWhyTellsWhatItsArgumentNames(t *testing.T) {
 	r.createKey(t, "192.0.2.9")
 	r.Refusals.Note(refusallog.Cause{Gate: gateName, Account: "auth0|42", Reason: refusal.PoolExhausted}, refusallog.Detail{}, time.Now())
 	for text, want := range map[string]Selection{
-		" acme\r\n":             {Account: "acme"},
-		"auth0|42":              {Account: "auth0|42"},
-		strings.ToUpper(key.ID): {Key: key.ID},
-		key.Secret + "\n":       {Key: key.ID},
-		"listed":                {Key: lineFor("listed", "old").ID()},
-		"192.0.2.9":             {IP: "192.0.2.9"},
-		"192.0.2.9:4431":        {IP: "192.0.2.9"},
-		"[2001:DB8::7]":         {IP: "2001:db8::/64"},
+		" " + key.Account + "\r\n": {Account: "acme"},
+		"auth0|42":                 {Account: "auth0|42"},
+		strings.ToUpper(key.ID):    {Key: key.ID},
+		key.Secret + "\n":          {Key: key.ID},
+		"listed":                   {Key: lineFor("listed", "old").ID()},
+		"192.0.2.9":                {IP: "192.0.2.9"},
+		"192.0.2.9:4431":           {IP: "192.0.2.9"},
+		"[2001:DB8::7]":            {IP: "2001:db8::/64"},
 	} {
 		if got := ask(t, r, Why, WhyQuery{Caller: text}).Found; got != want {
 			t.Errorf("%q is taken for %+v, want %+v", text, got, want)

@@ -64,7 +64,7 @@ func BenchmarkConsole(b *testing.B) {
 	}
 	report := table{{"100,000 keys and 200,000 callers", "figure", "bound", ""}}
 	add := func(name string, figures series, bound float64) {
-		report.add(name, figures.spread(0), fmt.Sprint(bound), verdict(figures.median() < bound))
+		report.add(name, figures.spread(1), fmt.Sprint(bound), verdict(figures.median() < bound))
 	}
 	for i, name := range []string{"open the console", "find an account", "find a key's id", "find a whole key", "find an address", "list the keys", "list the accounts"} {
 		add(name+", ms", collect(rounds, func(times []float64) float64 { return times[i] }), 2000)
@@ -80,6 +80,7 @@ func BenchmarkConsole(b *testing.B) {
 		post("usage", `{"account":"account-7"}`)
 	})}, 100)
 	report.add("the first search after a start, ms", strconv.FormatInt(indexing.Milliseconds(), 10), "", "")
+	report.add("Caddy's live memory, with its index of the keys, MB", fmt.Sprintf("%.0f", measure(b, caddy).live), "", "")
 	report.print()
 }
 
