@@ -32,8 +32,8 @@ func readText(r io.Reader, what string, limit int) ([]byte, error) {
 // printable spells out the characters that would move a terminal's cursor,
 // change its colours or reorder a line.
 func printable(text string) string {
-	if isPlainASCII := !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }); isPlainASCII {
-		return text // a report can have a million cells
+	if isPlainASCII(text) {
+		return text
 	}
 	var out strings.Builder
 	for _, r := range text {
@@ -46,6 +46,19 @@ func printable(text string) string {
 	return out.String()
 }
 
+// isPlainASCII spares most cells the Unicode tables, which matters in a report with a million of them.
+func isPlainASCII(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
+}
+
+// width counts terminal columns.
+func width(text string) int {
+	if isPlainASCII(text) {
+		return len(text)
+	}
+	return uniseg.StringWidth(text)
+}
+
 // sentence is [fmt.Sprintf] for a line that holds users' text.
 func sentence(format string, args ...any) string { return printable(fmt.Sprintf(format, args...)) }
 
@@ -56,13 +69,13 @@ func table(rows [][]string) string {
 	for _, row := range rows {
 		for i := range row {
 			row[i] = printable(cmp.Or(row[i], "-"))
-			widths[i] = max(widths[i], uniseg.StringWidth(row[i]))
+			widths[i] = max(widths[i], width(row[i]))
 		}
 	}
 	lines := make([]string, len(rows))
 	for n, row := range rows {
 		for i, cell := range row[:len(row)-1] {
-			lines[n] += cell + strings.Repeat(" ", widths[i]-uniseg.StringWidth(cell)+2)
+			lines[n] += cell + strings.Repeat(" ", widths[i]-width(cell)+2)
 		}
 		lines[n] += row[len(row)-1]
 	}
