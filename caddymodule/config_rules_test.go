@@ -40,6 +40,8 @@ func TestAVoidLineLoadsWithAWarning(t *testing.T) {
 		"cost 1 tools/call\ncost 10 tool:export":         {"`cost 10 tool:export`, at Testfile:3", "narrower line first"},
 		"cost 2 tool:a*\ncost 3 tool:ab* tool:c":         {"never applies to tool:ab*"},
 		"timeout 5s\ntimeout 1m for tool:slow":           {"`timeout 5s` comes before"},
+		"«deny tool:/delete/»":                           {"not a regular expression"},
+		"«deny prompt:drafts?»":                          {"not a regular expression"},
 		"«deny tool:delete_.*»":                          {"Write tool:delete_*"},
 		"«deny prompt:^admin$»":                          {"only * is special"},
 		"«deny tool:tool:a»":                             {"Write tool:a alone"},

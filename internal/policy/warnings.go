@@ -143,7 +143,7 @@ var (
 	// methodLike is how extensions name their methods, such as acme/reindex.
 	methodLike = regexp.MustCompile(`^[A-Za-z_$*][\w.$*-]*(/[A-Za-z_$*][\w.$*-]*)+$`)
 	// regexpLike is syntax of regular expressions, SQL or shell patterns that is rare in a name.
-	regexpLike = regexp.MustCompile(`\.\*($|[^*])|\.\+|^\^|\$$|\(.*\|.*\)|\\[.dw]|\[\w-\w|%$`)
+	regexpLike = regexp.MustCompile(`\.\*($|[^*])|\.\+|^\^|\$$|\(.*\|.*\)|\\[.dw]|\[\w-\w|%$|^/.+/$|\?$`)
 )
 
 // selectorProblem says why a selector probably matches nothing, or returns "".

@@ -3,6 +3,7 @@ package continuation
 import (
 	"crypto/sha256"
 	"encoding/base64"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -63,9 +64,10 @@ func TestALostReplyMakesNoSecondTicket(t *testing.T) {
 	wantRounds(t, tickets, ID{1}, 1, 2)
 }
 
-type testClock struct{ now time.Duration }
+// testClock is also read by the cache's own goroutines.
+type testClock struct{ now atomic.Int64 }
 
-func (c *testClock) NowNano() int64                    { return int64(c.now) }
+func (c *testClock) NowNano() int64                    { return c.now.Load() }
 func (*testClock) Tick(time.Duration) <-chan time.Time { return nil }
 
 func TestATicketExpiresInMemory(t *testing.T) {
@@ -73,8 +75,8 @@ func TestATicketExpiresInMemory(t *testing.T) {
 	tickets := Tickets{Memory: NewMemory(clock)}
 	tickets.Put(ID{1}, 1)
 	tickets.Put(ID{2}, 1)
-	clock.now = Lifetime - time.Second
+	clock.now.Store(int64(Lifetime - time.Second))
 	wantRounds(t, tickets, ID{1}, 1)
-	clock.now = Lifetime + time.Second
+	clock.now.Store(int64(Lifetime + time.Second))
 	wantRounds(t, tickets, ID{2})
 }
