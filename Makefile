@@ -19,7 +19,7 @@ FROM_CHECKOUT := GOPRIVATE=$(MODULE) GOVCS=$(MODULE):off
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 # The binaries are phony because Go knows better than make what is up to date.
-.PHONY: build bin/caddy bin/toolserver bin/everything-server bin/fixture-server run tools test test-reverse-proxy test-install lint dist bench bench-stdio bench-go abuse soak fuzz clean
+.PHONY: build bin/caddy bin/toolserver bin/everything-server bin/fixture-server run tools test test-reverse-proxy test-install lint dist bench bench-stdio bench-budget bench-console bench-go abuse soak fuzz clean
 
 build: bin/caddy bin/toolserver
 
@@ -80,8 +80,14 @@ MEASURE = cd tests/bench && $(GO) test $(FLAGS) -v -run '^$$' -benchtime 1x -tim
 bench: bin/caddy
 	@$(MEASURE) -bench 'Speed|Streams' $(ARGS)
 
-bench-stdio: bin/caddy
+bench-stdio: bin/caddy tools
 	@$(MEASURE) -bench Stdio $(ARGS)
+
+bench-budget: bin/caddy
+	@$(MEASURE) -bench Budget $(ARGS)
+
+bench-console: bin/caddy tools
+	@$(MEASURE) -bench Console $(ARGS)
 
 bench-go:
 	$(GO) test $(FLAGS) -run '^$$' -bench . -p 1 $(ARGS) ./internal/...
