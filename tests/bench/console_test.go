@@ -29,8 +29,7 @@ func BenchmarkConsole(b *testing.B) {
 	server := redistest.Start(b)
 	issued := storeKeys(b, server.Client())
 	config := startUpstream(b).gated(dailyTiers)
-	// The timeout is for filling Redis through the gate, which keeps every core busy.
-	config.Global = behindProxy + "mcp_gate {\nredis " + server.URL + " {\ntimeout 5s\n}\n}\n"
+	config.Global = behindProxy + "mcp_gate {\nredis " + server.URL + "\n}\n"
 	filler := harness.StartCaddy(b, config)
 	filling := flood{requests: 2 * consoleKeys, connections: connections, write: io.WriteString, request: func(i int) harness.Request {
 		if i < consoleKeys {
@@ -44,7 +43,6 @@ func BenchmarkConsole(b *testing.B) {
 	filler.Stop(b)
 
 	// An instance that has served none of them cannot answer from memory. It reads the store once, soon after its start.
-	config.Global = behindProxy + "mcp_gate {\nredis " + server.URL + "\n}\n"
 	caddy := harness.StartCaddy(b, config)
 	post := func(route, body string) {
 		caddy.Admin.Send(b, harness.Post(body).To("/mcp-gate/"+route)).WantStatus(b, http.StatusOK)

@@ -188,6 +188,11 @@ func BenchmarkStdioCallers(b *testing.B) {
 	note := func(when string, most int) footprint {
 		gate.Transport("").CloseIdleConnections()
 		time.Sleep(time.Second)
+		// Every 15 s the gate saves when its keys were last used, and Caddy's file storage
+		// keeps a goroutine for 5 s after each lock. Those are not the proxy's.
+		harness.Eventually(b, "the storage's locks to be forgotten", func() bool {
+			return !strings.Contains(gate.Admin.Send(b, harness.HTTP(http.MethodGet, "/debug/pprof/goroutine?debug=1")).Body, "keepLockfileFresh")
+		})
 		f := measure(b, gate)
 		figures.add(when, strconv.Itoa(most), fmt.Sprintf("%.1f", f.live), strconv.Itoa(f.goroutines), strconv.Itoa(f.files))
 		return f
