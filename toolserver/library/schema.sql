@@ -44,5 +44,5 @@ CREATE TABLE titles (
 CREATE VIRTUAL TABLE page_index USING fts5 (
 	terms, content = '', contentless_delete = 1, tokenize = "ascii tokenchars '_@-'"
 );
--- Merging segments is much of an import's work, and a search pays little for a few more of them.
-INSERT INTO page_index (page_index, rank) VALUES ('automerge', 12), ('crisismerge', 40);
+-- Merging segments is much of an import's work, and a search must look into each of them. This is between the two.
+INSERT INTO page_index (page_index, rank) VALUES ('automerge', 6), ('crisismerge', 40);

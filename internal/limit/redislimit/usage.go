@@ -15,10 +15,9 @@ import (
 
 const (
 	scanPage = 1000
-	// samplePages is how much of each server a list of the busiest looks at, beside
-	// the ranking. That makes the list complete and current while Redis is small.
-	samplePages = 5
-	allPages    = -1
+	// Usage looks at a sample of each server, which makes it complete and current while
+	// Redis is small. Beside the ranking the sample is smaller, since the console polls that.
+	samplePages, pagesBesideRanking, allPages = 5, 1, -1
 )
 
 // Usage implements [limit.Limiter]. See [Limiter.find] for what it costs.
@@ -101,6 +100,9 @@ func (l *Limiter) find(ctx context.Context, f limit.Filter, expected []limit.Exp
 		}
 		addKeys(members.Val())
 		known = known || len(members.Val())+len(e.Subjects) > 0
+	}
+	if ranked {
+		pages = pagesBesideRanking
 	}
 	if ranked || !known {
 		return found, l.scan(ctx, pages, addKeys)
