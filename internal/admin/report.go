@@ -52,7 +52,8 @@ func (b Backend) report(ctx context.Context, q ReportQuery) (Report, error) {
 	if err != nil {
 		return Report{}, Invalid("%v", err)
 	}
-	if isFleet := b.Redis != nil; isFleet && query.To >= today {
+	// Just after midnight, other instances still hold the last calls of yesterday.
+	if isFleet := b.Redis != nil; isFleet && query.To >= today-1 {
 		ledger.WaitForOtherInstances(ctx)
 	}
 	sums, err := b.Ledger.Report(ctx, query)

@@ -57,17 +57,18 @@ func WriteCSV(w io.Writer, by []Field, rows iter.Seq[Row]) error {
 
 // A spreadsheet runs a cell that starts with one of these as a formula:
 // https://owasp.org/www-community/attacks/CSV_Injection
-const formulaStart = `[\s"]*[=+\-@＝＋－＠]`
+const formulaSign = `[=+\-@＝＋－＠]`
 
 var (
 	// notText also matches what a spreadsheet turns into a number, a date or a truth
 	// value: it would round the 21 digits of a Google account's subject to 15.
 	// A leading apostrophe matches, so that removing one always restores the name.
-	notText = regexp.MustCompile(`(?i)^(` + formulaStart + `|['\t\r]|(true|false)$|[ ($€£.]*\d[\d .,:/%()+e-]*$|` +
+	notText = regexp.MustCompile(`(?i)^([\s"]*` + formulaSign + `|['\t\r]|(true|false)$|[ ($€£.]*\d[\d .,:/%()+e-]*$|` +
 		`(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[ -]\d+$)`)
 	// Where the list separator is a semicolon, a spreadsheet starts a new cell at
-	// one, and does not see the quotes around the field.
-	innerFormula = regexp.MustCompile(`([;\t\r\n])(` + formulaStart + `)`)
+	// one, and does not see the quotes around the field. A tab or a line break starts one
+	// too, so the apostrophe must follow the last of them.
+	innerFormula = regexp.MustCompile(`([;\t\r\n])([ "\f]*` + formulaSign + `)`)
 )
 
 // asText puts an apostrophe before whatever a spreadsheet would not keep as text.

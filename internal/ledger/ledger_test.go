@@ -306,6 +306,7 @@ func TestNamesStayTextInASpreadsheet(t *testing.T) {
 		"acme": "acme", "Acme, Inc.": "Acme, Inc.", "a-b": "a-b", "3m": "3m", "(keyless)": "(keyless)",
 		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", " =1": "' =1", "\t1": "'\t1", "＝1": "'＝1",
 		"'quoted": "''quoted", "a;=1+1": "a;'=1+1", "TRUE": "'TRUE", "007": "'007", "1e5": "'1e5", "2026-11": "'2026-11",
+		"a\n\n=1": "a\n\n'=1", "a\r\n=1": "a\r\n'=1", "a;\t =1": "a;\t' =1",
 		"108234567890123456789": "'108234567890123456789",
 	} {
 		if got := asText(name); got != want {

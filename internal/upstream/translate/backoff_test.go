@@ -11,8 +11,8 @@ func TestBackoffDoublesUpToItsBoundAndIsForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var b backoff
 		crash := errors.New("crash")
-		for _, milliseconds := range []time.Duration{0, 250, 500, 1000, 2000, 4000, 8000, 16000, 30000, 30000} {
-			want := milliseconds * time.Millisecond
+		for _, milliseconds := range []int{0, 250, 500, 1000, 2000, 4000, 8000, 16000, 30000, 30000} {
+			want := time.Duration(milliseconds) * time.Millisecond
 			b.failed("alice", crash)
 			if isRefused := b.admit("alice") != nil; isRefused != (want > time.Second) || b.admit("bob") != nil {
 				t.Errorf("in a pause of %s, alice gets %v and bob %v", want, b.admit("alice"), b.admit("bob"))

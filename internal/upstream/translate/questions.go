@@ -66,10 +66,12 @@ func (c *conn) answer(ctx context.Context, m link.Incoming, origin, f *flight) (
 				return reply, f.HTTP
 			}
 			tried[f.Request] = true // that request has ended, so the question was another's
-		} else if m.Method == call.ListRoots && origin == nil && c.server.offers(m.Method) && time.Now().Before(giveUp) {
-			pause(ctx, rootsPoll)
 		} else {
-			break
+			mayWaitForACall := m.Method == call.ListRoots && origin == nil && c.server.offers(m.Method)
+			if !mayWaitForACall || !time.Now().Before(giveUp) {
+				break
+			}
+			pause(ctx, rootsPoll)
 		}
 		c.mu.Lock()
 		f = c.whomToAsk(m, origin, tried)
