@@ -78,8 +78,9 @@ func (r *Redis) learnFrom(batch []*job) {
 			worst = f
 		}
 	}
-	if worst != nil && !isReply(worst.cause) && !errors.Is(worst.cause, ErrTimeout) {
-		// One connection can break while Redis is well, so let another decide.
+	// A connection can break while Redis is well, so let another decide. That one gets a
+	// second try, since whatever closed the first, such as a proxy that restarts, may close it too.
+	for try := 0; try < 2 && worst != nil && !isReply(worst.cause) && !errors.Is(worst.cause, ErrTimeout); try++ {
 		worst = r.probe()
 	}
 	if worst == nil || r.running.Err() != nil || !worst.unreachable && !r.Healthy() {

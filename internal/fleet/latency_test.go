@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -72,6 +73,19 @@ func TestOneConnectionThatBreaksOrHangsIsReplacedWithoutAnOutage(t *testing.T) {
 		if w.connectionID() == before {
 			t.Errorf("the %s connection is still in use", name)
 		}
+	}
+}
+
+func TestTwoConnectionsThatBreakInARowAreNoOutage(t *testing.T) {
+	t.Parallel()
+	relay := redistest.StartRelay(t, redistest.Start(t))
+	// A round trip is observed just before the probe that follows its failure.
+	breakTheProbe := sync.OnceFunc(func() { relay.LoseReply("probe") })
+	w := open(t, Options{URL: relay.URL, Observe: func(time.Duration) { breakTheProbe() }})
+	relay.LoseReply("set")
+	w.wantWrite(nil)
+	if relay.Lost() != 2 {
+		t.Errorf("%d replies were lost, want the command's and the probe's", relay.Lost())
 	}
 }
 
