@@ -32,19 +32,22 @@ type watchedConn struct {
 	*net.TCPConn
 	timeout time.Duration
 	isAlive func(context.Context) bool
-	// subscribed is set while go-redis reads without a deadline. It does so on its
-	// subscription to a sentinel, where silence is normal.
-	subscribed atomic.Bool
+	// silenceIsNormal is set while go-redis reads without waiting for an answer.
+	silenceIsNormal atomic.Bool
 }
 
-// SetReadDeadline only notes whether there is one, since Read sets its own.
+// SetReadDeadline tells the kinds of read apart. For an answer, go-redis allows several
+// seconds, and Read sets deadlines of its own instead. Two other reads keep theirs: a
+// subscription to a sentinel has none, and a look for push messages has 50 ms. go-redis
+// looks whenever bytes are waiting from a sentinel, even if they are only TLS session
+// tickets. See pushDrainWithin in https://github.com/redis/go-redis/blob/v9.24.0/redis.go.
 func (c *watchedConn) SetReadDeadline(deadline time.Time) error {
-	c.subscribed.Store(deadline.IsZero())
-	return c.TCPConn.SetReadDeadline(time.Time{})
+	c.silenceIsNormal.Store(deadline.IsZero() || time.Until(deadline) < time.Second)
+	return c.TCPConn.SetReadDeadline(deadline)
 }
 
 func (c *watchedConn) Read(p []byte) (int, error) {
-	if c.subscribed.Load() {
+	if c.silenceIsNormal.Load() {
 		return c.TCPConn.Read(p)
 	}
 	n, err := c.readWithin(c.timeout, p)

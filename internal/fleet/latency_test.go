@@ -2,7 +2,9 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -119,6 +121,16 @@ func TestAnIdleSubscriptionToASentinelIsLeftOpen(t *testing.T) {
 	time.AfterFunc(listenStep, func() { _, _ = server.Write([]byte("+")) })
 	if _, err := conn.Read(make([]byte, 1)); err != nil || len(asked) > 0 {
 		t.Errorf("the read returned %v, after %d checks of the server", err, len(asked))
+	}
+}
+
+func TestABriefLookForPushMessagesEndsAtItsDeadline(t *testing.T) {
+	t.Parallel()
+	client, _ := tcpPair(t)
+	conn := &watchedConn{TCPConn: client, timeout: DefaultTimeout, isAlive: func(context.Context) bool { return true }}
+	_ = conn.SetReadDeadline(time.Now().Add(time.Millisecond))
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("the read returned %v, want the end of its own deadline", err)
 	}
 }
 
