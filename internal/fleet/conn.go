@@ -18,6 +18,9 @@ const (
 	silentSteps = 25
 	// slowSteps is how long one answer may take if Redis has shown one: two seconds.
 	slowSteps = 100
+	// shortestWaitForAnswer lies between the 50 ms that go-redis allows a check for push
+	// messages and the several seconds (our ReadTimeout) that it allows a command's answer.
+	shortestWaitForAnswer = time.Second
 )
 
 var errStuck = errors.New("one connection to Redis has stopped answering")
@@ -36,13 +39,19 @@ type watchedConn struct {
 	silenceIsNormal atomic.Bool
 }
 
-// SetReadDeadline tells the kinds of read apart. For an answer, go-redis allows several
-// seconds, and Read sets deadlines of its own instead. Two other reads keep theirs: a
-// subscription to a sentinel has none, and a look for push messages has 50 ms. go-redis
-// looks whenever bytes are waiting from a sentinel, even if they are only TLS session
-// tickets. See pushDrainWithin in https://github.com/redis/go-redis/blob/v9.24.0/redis.go.
+// SetReadDeadline works out from the deadline why go-redis is about to read:
+//
+//   - A distant deadline means that it waits for a command's answer. Read then replaces
+//     the deadline with its own, and watches for a dead server.
+//   - No deadline means that it listens on its subscription to a sentinel.
+//   - A near deadline means that it checks for push messages, which a server sends unasked.
+//     It checks whenever bytes from a sentinel are waiting. With TLS these can be session
+//     tickets, which hold no message, so the read has to end at that deadline. See
+//     pushDrainWithin in https://github.com/redis/go-redis/blob/v9.24.0/redis.go.
+//
+// In the last two cases no answer is due, so silence is no sign of a dead server.
 func (c *watchedConn) SetReadDeadline(deadline time.Time) error {
-	c.silenceIsNormal.Store(deadline.IsZero() || time.Until(deadline) < time.Second)
+	c.silenceIsNormal.Store(deadline.IsZero() || time.Until(deadline) < shortestWaitForAnswer)
 	return c.TCPConn.SetReadDeadline(deadline)
 }
 

@@ -16,6 +16,9 @@ const (
 	// refusingInterval is longer because an ACL can admit the probe and refuse
 	// the real command, and each round of that is two log lines.
 	refusingInterval = 5 * time.Second
+	// probesAfterABreak is how many other connections are tried when one breaks. It is two
+	// because whatever closed the first, such as a proxy that restarts, may close the next too.
+	probesAfterABreak = 2
 )
 
 // failure is why Redis is not healthy.
@@ -25,6 +28,12 @@ type failure struct {
 	// promptly but refuses some commands, as when it is full. Asking it then costs
 	// nothing, and keys can still be read.
 	unreachable bool
+}
+
+// isBrokenConnection reports whether a connection failed in a way that says nothing certain
+// about Redis. An error reply is certain, and so is silence on two connections. f may be nil.
+func (f *failure) isBrokenConnection() bool {
+	return f != nil && !isReply(f.cause) && !errors.Is(f.cause, ErrTimeout)
 }
 
 // The starts of the error replies that are about the server, not the command.
@@ -78,9 +87,8 @@ func (r *Redis) learnFrom(batch []*job) {
 			worst = f
 		}
 	}
-	// A connection can break while Redis is well, so let another decide. That one gets a
-	// second try, since whatever closed the first, such as a proxy that restarts, may close it too.
-	for try := 0; try < 2 && worst != nil && !isReply(worst.cause) && !errors.Is(worst.cause, ErrTimeout); try++ {
+	// One connection can break while Redis is well, so ask on another before declaring an outage.
+	for probes := 0; probes < probesAfterABreak && worst.isBrokenConnection(); probes++ {
 		worst = r.probe()
 	}
 	if worst == nil || r.running.Err() != nil || !worst.unreachable && !r.Healthy() {
