@@ -79,6 +79,10 @@ func (o *outcomes) wantOnly(t *testing.T, allowed ...string) {
 }
 
 // burst sends all its calls at once, spread over the fleet.
+//
+// A test that sends thousands must not be parallel. Their goroutines share this process with
+// the relays of other tests (see [redistest.Relay]), and can hold up a relay for over 0.6 s.
+// The gate behind that relay then hears nothing from Redis, and rightly declares an outage.
 func burst(fleet []harness.Gate, calls int, request func(i int) harness.Request) *outcomes {
 	var got outcomes
 	var callers sync.WaitGroup
@@ -101,8 +105,8 @@ func wantReached(t *testing.T, upstream *harness.Upstream, want int) {
 	}
 }
 
+// It is not parallel, for the reason given at burst.
 func TestFleetAdmitsExactlyWhatOneGateWould(t *testing.T) {
-	t.Parallel()
 	fleet := startFleet(t, 3, redistest.Start(t).URL, "", anonymousTier("limit 1000/1h\nlimit 2000/1d"))
 	burst(fleet, 5000, func(int) harness.Request { return anyCall }).wantOnly(t, "admitted", "rate_limited")
 	wantReached(t, fleet[0].Upstream, 1000)
@@ -114,8 +118,8 @@ func TestFleetAdmitsExactlyWhatOneGateWould(t *testing.T) {
 	wantQuota(t, fleet[0].Send(t, anyCall).WantOK(t), 1000, 997)
 }
 
+// It is not parallel, for the reason given at burst.
 func TestFleetOnAClusterIsExactWithAPoolAndAccounts(t *testing.T) {
-	t.Parallel()
 	const accounts, keys = 10, 20
 	cluster := redistest.StartCluster(t)
 	policy := "tier free {\nlimit 80/1h\nlimit 100/1d per account\npool 1050/1050d\n}\n"
