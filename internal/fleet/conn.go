@@ -18,8 +18,9 @@ const (
 	silentSteps = 25
 	// slowSteps is how long one answer may take if Redis has shown one: two seconds.
 	slowSteps = 100
-	// shortestWaitForAnswer lies between the 50 ms that go-redis allows a check for push
-	// messages and the several seconds (our ReadTimeout) that it allows a command's answer.
+	// A read whose deadline is at least shortestWaitForAnswer away waits for a command's answer.
+	// go-redis allows such a read several seconds (our ReadTimeout), and a check for push
+	// messages only 50 ms, so one second tells the two apart.
 	shortestWaitForAnswer = time.Second
 )
 

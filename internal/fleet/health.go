@@ -31,7 +31,8 @@ type failure struct {
 }
 
 // isBrokenConnection reports whether a connection failed in a way that says nothing certain
-// about Redis. An error reply is certain, and so is silence on two connections. f may be nil.
+// about Redis. An error reply is taken as certain. So is [ErrTimeout], which means that two
+// connections stayed silent, or that a new one could not be opened in time. f may be nil.
 func (f *failure) isBrokenConnection() bool {
 	return f != nil && !isReply(f.cause) && !errors.Is(f.cause, ErrTimeout)
 }

@@ -124,7 +124,7 @@ func TestAnIdleSubscriptionToASentinelIsLeftOpen(t *testing.T) {
 	}
 }
 
-func TestABriefLookForPushMessagesEndsAtItsDeadline(t *testing.T) {
+func TestACheckForPushMessagesEndsAtItsDeadline(t *testing.T) {
 	t.Parallel()
 	client, _ := tcpPair(t)
 	conn := &watchedConn{TCPConn: client, timeout: DefaultTimeout, isAlive: func(context.Context) bool { return true }}
